@@ -1,0 +1,25 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+
+import click
+
+FOLDER = click.Path(file_okay=False, path_type=Path)
+
+task = click.option(
+    "--task", required=True, metavar="TASK", help="Such as 2023-dev; `tasks` lists them."
+)
+machines = click.option(
+    "--machine", "machines", multiple=True, metavar="NAME", help="Only this machine (repeatable)."
+)
+labels = click.option(
+    "--labels", type=FOLDER, help="For eval tasks: the ground_truth_* folders, or their parent."
+)
+plots = click.option("--plots", type=FOLDER, help="Also draw pictures into this folder.")
+table_format = click.option(
+    "--format",
+    "style",
+    type=click.Choice(["table", "markdown", "latex", "csv", "json"], case_sensitive=False),
+    default="table",
+    show_default=True,
+)

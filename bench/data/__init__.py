@@ -1,0 +1,1 @@
+"""Editions as tables; folder to clip table; audio; download; simulation."""

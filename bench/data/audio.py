@@ -1,0 +1,87 @@
+"""Audio files: checking and fingerprinting them, and decoding them to mono at the working rate."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import soundfile
+
+from bench.common.errors import BenchError
+from bench.common.files import digest, file_digest
+from bench.common.remembered import remembered
+
+EXTENSIONS = (".wav", ".flac")
+# Recorders that stream leave one of these in the header in place of the length.
+_UNKNOWN_LENGTH = 0x7FFF0000
+
+
+class Probe(NamedTuple):
+    digest: str
+    frames: int
+    rate: int
+    channels: int
+    problem: str | None  # why the file cannot be used
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """The stretch of a file that makes one clip, and how to decode it."""
+
+    path: Path
+    digest: str  # of the whole file
+    start: int  # frames at the file's own rate
+    stop: int
+    rate: int  # to resample to
+    downmix: bool  # the mean of the channels; otherwise the first, as the official baselines take
+
+    @property
+    def key(self) -> str:
+        """Names the samples that `read` gives, and says nothing of the path."""
+        return digest(f"{self.digest} {self.start} {self.stop} {self.rate} {self.downmix}".encode())
+
+    def read(self) -> np.ndarray:
+        """float32 samples; integer formats are scaled to [-1, 1)."""
+        try:
+            channels, rate = soundfile.read(
+                self.path, start=self.start, stop=self.stop, dtype="float32", always_2d=True
+            )
+        except soundfile.LibsndfileError as error:
+            raise BenchError(f"{self.path} cannot be decoded: {error.error_string}") from None
+        if not np.isfinite(channels).all():
+            raise BenchError(f"{self.path} holds samples that are not finite. Replace or remove it.")
+        mono = channels.mean(axis=1) if self.downmix else np.ascontiguousarray(channels[:, 0])
+        if rate == self.rate:
+            return mono
+        from scipy.signal import resample_poly
+
+        common = math.gcd(rate, self.rate)
+        return resample_poly(mono, self.rate // common, rate // common).astype(np.float32)
+
+
+def probe(paths: Sequence[Path]) -> list[Probe]:
+    """Each file's digest and format, or what is wrong with it."""
+    return [Probe(*facts) for facts in remembered(_probe_audio, paths)]
+
+
+def _probe_audio(path: Path) -> tuple[Any, ...]:
+    try:
+        with soundfile.SoundFile(path) as file:
+            return file_digest(path), file.frames, file.samplerate, file.channels, _damage(file)
+    except soundfile.LibsndfileError as error:
+        empty = path.stat().st_size == 0
+        return "", 0, 0, 0, "is empty" if empty else f"is cut off or no audio ({error.error_string})"
+
+
+def _damage(file: soundfile.SoundFile) -> str | None:
+    # libsndfile reads a cut-off WAV without complaint, and notes the shortfall only in its log.
+    short = re.search(r"^data\s*: (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
+    if short and int(short[2]) < int(short[1]) < _UNKNOWN_LENGTH:
+        return f"is cut off: it has {short[2]} of {short[1]} bytes of audio"
+    if file.frames == 0:
+        return "is empty"
+    file.seek(file.frames - 1)  # a cut-off FLAC fails here
+    return None if len(file.read(1)) else "is cut off"

@@ -1,0 +1,1 @@
+"""Per-clip scores to metrics, intervals and ensembles. Never imports torch."""

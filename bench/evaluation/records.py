@@ -1,0 +1,99 @@
+"""A run's folder: the names of its files, and the JSON record of how its scores were made."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bench.common.errors import BenchError
+from bench.common.files import file_digest, write
+
+FORMAT = 1
+RECORD = "record.json"
+
+
+@dataclass(frozen=True)
+class MachineRecord:
+    """How one machine type's scores were made."""
+
+    data: str  # fingerprint of its clips
+    threshold: float
+    false_alarm_rate: float
+    files: dict[str, str] = field(default_factory=dict)  # name: digest
+    other_data: str | None = None  # fingerprint of the other training clips that the system uses
+    subset: bool = False  # some of the task's training or test clips were not on disk
+    missing_others: list[str] = field(default_factory=list)  # machines to pretrain on, not on disk
+    tuned: bool = False  # labelled test clips of this very task guided the system
+    notes: list[str] = field(default_factory=list)
+    parameters: int | None = None
+    seconds: float = 0.0  # from a cold cache: a reused stage counts with what it once took
+    stages: dict[str, float] = field(default_factory=dict)  # key: its part of `seconds`
+    peak_memory_mb: float | None = None
+    hardware: str = ""
+    threads: int | None = None
+    precision: str = "float32"
+    versions: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Record:
+    """One system, with one seed, on one task."""
+
+    system: str  # with its changed settings: "ae-mse:epochs=10"
+    task: str
+    seed: int
+    preset: str = "paper"
+    settings: dict[str, Any] = field(default_factory=dict)
+    source: str = ""  # digest of the code
+    inputs: dict[str, str] = field(default_factory=dict)  # setting: digest of the file it names
+    weights: dict[str, str] = field(default_factory=dict)  # pretrained model: revision
+    simulated: bool = False
+    transductive: bool = False  # a clip's score depends on the other test clips
+    ensemble: dict[str, Any] | None = None  # members and their weights
+    machines: dict[str, MachineRecord] = field(default_factory=dict)
+    format: int = FORMAT
+
+    @property
+    def seconds(self) -> float:
+        """Compute time over all machines; a stage that they share counts once."""
+        entries = self.machines.values()
+        stages = {key: seconds for entry in entries for key, seconds in entry.stages.items()}
+        return sum(e.seconds - sum(e.stages.values()) for e in entries) + sum(stages.values())
+
+
+def score_file(kind: str, machine: str, section: str, domain: str | None = None) -> str:
+    """The official name of an `anomaly_score`, `decision_result` or `ground_truth` file."""
+    return f"{kind}_{machine}_section_{section}_{f'{domain}_' if domain else ''}test.csv"
+
+
+def training_file(machine: str) -> str:
+    """The training clips' scores. It has a header: clip, section, domain, score."""
+    return f"training_scores_{machine}.csv"
+
+
+def read_record(folder: Path) -> Record | None:
+    """The folder's record; None if the scores in it are not ours."""
+    path = folder / RECORD
+    if not path.is_file():
+        return None
+    try:
+        fields = json.loads(path.read_bytes())
+        if fields["format"] > FORMAT:
+            raise BenchError(f"{path} is from a newer dcase-bench. Upgrade to read it.")
+        machines = {name: MachineRecord(**entry) for name, entry in fields["machines"].items()}
+        return Record(**fields | {"machines": machines})
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise BenchError(f"{path} is damaged ({error!r}). Run the system again.") from None
+
+
+def write_record(folder: Path, record: Record) -> None:
+    write(folder / RECORD, json.dumps(asdict(record), indent=1) + "\n")
+
+
+def altered_files(folder: Path, entry: MachineRecord) -> list[str]:
+    """The machine's files that are missing, or are not as the run wrote them."""
+    return [
+        name
+        for name, digest in entry.files.items()
+        if not (folder / name).is_file() or file_digest(folder / name) != digest
+    ]

@@ -1,0 +1,1 @@
+"""Spectra, log-mels and windows, batched, on any device."""

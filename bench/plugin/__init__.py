@@ -1,0 +1,1 @@
+"""What a system is and sees, how it is found, and the cache of its costly stages."""

@@ -1,0 +1,1 @@
+"""Plan the runs, execute them, store them."""

@@ -1,0 +1,1 @@
+"""The built-in systems. A file dropped into this folder is registered as it is."""
