@@ -1,15 +1,21 @@
 """A run's folder: the names of its files, and the JSON record of how its scores were made."""
 
 import json
+import os
+import re
+import time
+import uuid
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from bench.common.errors import BenchError
-from bench.common.files import file_digest, write
+from bench.common.files import digest, file_digest, write
 
 FORMAT = 1
 RECORD = "record.json"
+LONGEST_NAME = 100  # of a variant's folder; file systems stop at 255 bytes, Windows paths at 260
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,24 @@ class Record:
         entries = self.machines.values()
         stages = {key: seconds for entry in entries for key, seconds in entry.stages.items()}
         return sum(e.seconds - sum(e.stages.values()) for e in entries) + sum(stages.values())
+
+
+def run_folder(out: str | Path, record: Record) -> Path:
+    """OUT/<task>/<variant>/seed-<n>. Presets other than `paper` get a variant folder each."""
+    name = quote(record.system, safe="=,@+" if os.name == "nt" else ":=,@+")
+    name = re.sub(r"^\.|\.$", "%2E", name)  # neither hidden nor "..", and Windows drops a last dot
+    if len(name) > LONGEST_NAME:
+        name = f"{name[: LONGEST_NAME - 13]}~{digest(record.system)[:12]}"
+    budget = "" if record.preset == "paper" else f"@{quote(record.preset, safe='')}"
+    return Path(out) / record.task / f"{name}{budget}" / f"seed-{record.seed}"
+
+
+def set_aside(folder: Path) -> Path:
+    """Move a run that another is about to replace to `.earlier/`, where no command looks."""
+    earlier = folder.parent / ".earlier"
+    earlier.mkdir(exist_ok=True)
+    stamp = time.strftime("%Y%m%d-%H%M%S")
+    return folder.rename(earlier / f"{folder.name}-{stamp}-{uuid.uuid4().hex[:6]}")
 
 
 def score_file(kind: str, machine: str, section: str, domain: str | None = None) -> str:
