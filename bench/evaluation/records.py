@@ -67,14 +67,22 @@ class Record:
         return sum(e.seconds - sum(e.stages.values()) for e in entries) + sum(stages.values())
 
 
-def run_folder(out: str | Path, record: Record) -> Path:
-    """OUT/<task>/<variant>/seed-<n>. Presets other than `paper` get a variant folder each."""
-    name = quote(record.system, safe="=,@+" if os.name == "nt" else ":=,@+")
+def file_name(text: str, portable: bool = True) -> str:
+    """Any text as the name of a file or folder. A portable name is also valid on Windows."""
+    name = quote(text, safe="=,@+" if portable else ":=,@+", errors="surrogateescape")
     name = re.sub(r"^\.|\.$", "%2E", name)  # neither hidden nor "..", and Windows drops a last dot
-    if len(name) > LONGEST_NAME:
-        name = f"{name[: LONGEST_NAME - 13]}~{digest(record.system)[:12]}"
-    budget = "" if record.preset == "paper" else f"@{quote(record.preset, safe='')}"
-    return Path(out) / record.task / f"{name}{budget}" / f"seed-{record.seed}"
+    return name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 13]}~{digest(text)[:12]}"
+
+
+def variant_name(record: Record, portable: bool) -> str:
+    """Presets other than `paper` get a folder each, so that none overwrites another."""
+    budget = "" if record.preset == "paper" else f"@{file_name(record.preset)}"
+    return file_name(record.system, portable) + budget
+
+
+def run_folder(out: str | Path, record: Record) -> Path:
+    """OUT/<task>/<variant>/seed-<n>."""
+    return Path(out) / record.task / variant_name(record, os.name == "nt") / f"seed-{record.seed}"
 
 
 def set_aside(folder: Path) -> Path:

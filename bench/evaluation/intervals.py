@@ -1,0 +1,91 @@
+"""Bootstrap intervals: clips are drawn again within section, domain and label, and so are seeds.
+
+A section's draws depend on its name and its clips alone. Every system and seed thus meets the same
+resamples, which pairs their differences, and an interval repeats exactly.
+"""
+
+import math
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import NormalDist
+
+import numpy as np
+
+from bench.evaluation.clips import Section
+from bench.evaluation.metrics import Term, counted_auc
+from bench.evaluation.result import Key
+
+DRAWS = 1000
+LEVEL = 0.95
+_CELLS = 2**18  # clips × draws at a time, which bounds memory
+
+
+def term_draws(
+    sections: Iterable[Section], wanted: list[Term], draws: int = DRAWS
+) -> dict[Key, np.ndarray]:
+    """Each term's value on every resample of the clips."""
+    parts: dict[Key, list[np.ndarray]] = {}
+    for s in sections:
+        defined = [(term, *sides) for term in wanted if (sides := s.sides(term))]
+        for counts in _resamples(s, draws):
+            for term, normal, anomalous in defined:
+                scores = s.scores[normal], s.scores[anomalous]
+                values = counted_auc(*scores, counts[normal], counts[anomalous], term.max_fpr)
+                parts.setdefault((s.machine, s.section, term.metric), []).append(values)
+    return {key: np.concatenate(values) for key, values in parts.items()}
+
+
+def errors(scores: Sequence[float], draws: Sequence[np.ndarray], stream: int = 0) -> np.ndarray:
+    """How far the mean over seeds strays on each resample, given each seed's score and draws.
+
+    Systems that are compared take different streams: their seeds have nothing in common.
+    """
+    seeds, count = len(scores), len(draws[0])
+    strayed = sum(draws) / seeds - math.fsum(scores) / seeds
+    if seeds > 1:
+        picked = np.array(scores)[_picks(np.random.PCG64([seeds, stream]), count, seeds)]
+        strayed = strayed + _widening(seeds) * (sum(picked.T) - math.fsum(scores)) / seeds
+    return np.asarray(strayed)
+
+
+def interval(estimate: float, strayed: np.ndarray, floor: float = 0.0) -> tuple[float, float]:
+    """The middle 95% of the resamples, centred on the estimate.
+
+    A harmonic mean of noisy terms is biased downwards, and resampling biases it once more. Left
+    uncentred, the interval would carry that bias twice.
+    """
+    ordered = np.sort(strayed) - math.fsum(strayed) / len(strayed)
+    tail = int(len(ordered) * (1 - LEVEL) / 2 + 0.5)
+    low, high = ordered[max(tail - 1, 0)], ordered[-max(tail, 1)]
+    return max(float(estimate + low), floor), min(float(estimate + high), 1.0)
+
+
+def _widening(seeds: int) -> float:
+    """Resampling a few seeds understates their spread; this stretches it to Student's interval."""
+    from scipy.special import stdtrit
+
+    upper = (1 + LEVEL) / 2
+    ratio = float(stdtrit(seeds - 1, upper)) / NormalDist().inv_cdf(upper)
+    return round(ratio * math.sqrt(seeds / (seeds - 1)), 4)
+
+
+def _resamples(section: Section, draws: int) -> Iterator[np.ndarray]:
+    """Blocks of (clips, resamples): how often each clip is drawn."""
+    name = zlib.crc32(f"{section.machine}/{section.section}".encode(errors="replace"))
+    domains = np.unique(section.domains)
+    strata = [section.having(label, domain) for domain in domains for label in (0, 1)]
+    streams = [np.random.PCG64([name, n]) for n in range(len(strata))]
+    step = max(_CELLS // len(section.clips), 1)
+    for done in range(0, draws, step):
+        block = min(step, draws - done)
+        counts = np.zeros((len(section.clips), block), np.int32)
+        for stream, members in zip(streams, strata, strict=True):
+            cells = _picks(stream, block, len(members)) * block + np.arange(block)[:, None]
+            counts[members] = np.bincount(cells.ravel(), minlength=cells.size).reshape(-1, block)
+        yield counts
+
+
+def _picks(stream: np.random.PCG64, draws: int, size: int) -> np.ndarray:
+    """(draws, size) positions below `size`. NumPy keeps raw bits the same across its versions."""
+    bits = np.asarray(stream.random_raw((draws, size))) >> np.uint64(32)
+    return ((bits * np.uint64(size)) >> np.uint64(32)).astype(np.int64)

@@ -1,0 +1,231 @@
+"""`evaluate`: folders of score files in, the official metrics out."""
+
+import json
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bench.common.errors import BenchError, choose, some
+from bench.common.messages import note
+from bench.data.editions import DOMAINS, Task, get_task
+from bench.evaluation.clips import UNKNOWN
+from bench.evaluation.discovery import Folders, Found, as_paths, discover
+from bench.evaluation.entries import Entry, classes, gather
+from bench.evaluation.intervals import DRAWS, term_draws
+from bench.evaluation.labels import Labels
+from bench.evaluation.metrics import Term, harmonic_mean, terms
+from bench.evaluation.reading import Reader
+from bench.evaluation.result import Result, as_rows, measure
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Results:
+    """One result per folder. Values run from 0 to 1; the views are DataFrames."""
+
+    task: Task
+    results: tuple[Result, ...]
+    domain: str | None = None
+
+    def __iter__(self) -> Iterator[Result]:
+        return iter(self.results)
+
+    def __len__(self) -> int:
+        return len(self.results)
+
+    def __repr__(self) -> str:
+        return f"{self.task.name}\n{self.summary.to_string(index=False)}"
+
+    def _repr_html_(self) -> str:
+        return self.summary.to_html(index=False, float_format="{:.4f}".format, na_rep="")
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        """A row per system: its seeds together. Equals stand side by side, the best first."""
+        return [entry for equals in classes(gather(self.results)) for entry in equals]
+
+    @property
+    def terms(self) -> list[Term]:
+        return terms(self.task.rule, self.domain)
+
+    @property
+    def machines(self) -> list[str]:
+        there = {machine for result in self for machine in result.machines}
+        return sorted(there) if self.task.custom else [m for m in self.task.machines if m in there]
+
+    @property
+    def rule(self) -> str:
+        if not self.domain:
+            return f"{self.task.rule.value}. The score is their harmonic mean"
+        return (
+            f"the harmonic mean of AUC and pAUC in the {self.domain} domain; not the official score"
+        )
+
+    @property
+    def rows(self) -> "pd.DataFrame":
+        """The terms of the score: system, seed, machine, section, metric, value, marks."""
+        return self._long("values")
+
+    @property
+    def other_rows(self) -> "pd.DataFrame":
+        """Like `rows`, for the metrics outside the score: precision, recall, F1."""
+        return self._long("others")
+
+    @property
+    def scores(self) -> "pd.DataFrame":
+        """A row per folder: system, seed, score, complete, preset, marks, folder."""
+        return _frame([_head(r) | {"marks": ", ".join(r.marks)} for r in self])
+
+    @property
+    def summary(self) -> "pd.DataFrame":
+        """A row per system: mean and deviation over seeds, and the interval if asked for."""
+        rows = []
+        for entry in self.entries:
+            row = {"system": entry.name, "seeds": len(entry.seeds), "score": entry.spread().mean}
+            row["deviation"] = math.nan if len(entry.seeds) < 2 else entry.spread().deviation
+            row |= dict(zip(("low", "high"), entry.interval or (), strict=False))
+            row |= {term.metric: entry.spread(metric=term.metric).mean for term in self.terms}
+            rows.append(row | {"marks": ", ".join(entry.marks)})
+        return _frame(rows)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "task": self.task.name,
+            "rule": self.rule,
+            "domain": self.domain,
+            "results": [_result_json(result) for result in self],
+            "systems": [_entry_json(entry) for entry in self.entries],
+        }
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=1, allow_nan=False)
+
+    def _long(self, field: str) -> "pd.DataFrame":
+        rows = [
+            {"system": r.system, "seed": r.seed, **row, "marks": ", ".join(r.marks)}
+            for r in self
+            for row in as_rows(getattr(r, field))
+        ]
+        return _frame(rows, ["system", "seed", "machine", "section", "metric", "value", "marks"])
+
+
+def evaluate(
+    folders: Folders,
+    task: str | Task,
+    *,
+    labels: str | Path | None = None,
+    machines: Collection[str] = (),
+    partial: bool = False,
+    intervals: bool = False,
+    domain: str | None = None,
+    draws: int = DRAWS,
+) -> Results:
+    """The official metrics of every folder of score files at or under `folders`.
+
+    `labels` is the folder with an eval task's ground_truth_* folders. `partial` lets files lack
+    clips. `domain` narrows the score to one domain's terms.
+    """
+    task = get_task(task)
+    if domain and task.custom:
+        raise BenchError("The task custom has no domains. Leave out --domain.")
+    domain = choose("domain", domain, DOMAINS) if domain else None
+    machines = [machines] if isinstance(machines, str) else list(machines)
+    if not task.custom:
+        machines = [choose("machine", machine, task.machines) for machine in machines]
+    truth = Labels(labels, task) if labels is not None and task.role == "eval" else None
+    reader, roots = Reader(task, truth, machines, partial), as_paths(folders)
+    results = [r for found in discover(roots, task) if (r := _result(reader, found, domain))]
+    if not results:
+        wanted = f"{some(machines)} of {task.name}" if machines else task.name
+        raise BenchError(f"There are no score files for {wanted} in {some(roots)}. Check --task.")
+    if task.custom:
+        results = _against_all_machines(results, machines)
+    if intervals:
+        results = [with_draws(result, terms(task.rule, domain), draws) for result in results]
+    return Results(task, tuple(results), domain)
+
+
+def with_draws(result: Result, wanted: list[Term], draws: int = DRAWS) -> Result:
+    drawn = term_draws(result.sections, wanted, draws)
+    return replace(result, draws=harmonic_mean(drawn.values())) if drawn else result
+
+
+def _result(reader: Reader, found: Found, domain: str | None) -> Result | None:
+    scored = reader.read(found)
+    if not scored.sections:
+        note(f"{found.folder}: left out, having no scores that were asked for.")
+        return None
+    if scored.altered:
+        note(f"{found.folder}: not as the run wrote them: {some(scored.altered, 3)}")
+    for section in scored.sections:
+        if unlabelled := np.count_nonzero(section.labels == UNKNOWN):
+            note(
+                f"{found.system}, {section.machine}: {unlabelled} recordings outside normal/ and "
+                "anomaly/ have no label and are left out of the metrics."
+            )
+    return measure(found, scored, reader.task, domain)
+
+
+def _against_all_machines(results: list[Result], asked: list[str]) -> list[Result]:
+    """One's own task has no list of machines, so a result is partial if another has more."""
+    everything = sorted({machine for result in results for machine in result.machines})
+    for machine in asked:
+        choose("machine", machine, everything)
+
+    def marked(result: Result) -> Result:
+        known = {*result.machines, *(place.machine for place in result.missing)}
+        if not (absent := [machine for machine in everything if machine not in known]):
+            return result
+        gaps = (*result.gaps, f"no scores for {', '.join(absent)}")
+        marks = tuple(dict.fromkeys(("partial", *result.marks)))
+        return replace(result, gaps=gaps, marks=marks, complete=False)
+
+    return [marked(result) for result in results]
+
+
+def _head(result: Result) -> dict[str, Any]:
+    return {
+        "system": result.system,
+        "seed": result.seed,
+        "score": result.score if result.values else None,
+        "complete": result.complete,
+        "preset": result.preset,
+        "marks": list(result.marks),
+        "folder": str(result.folder),
+    }
+
+
+def _result_json(result: Result) -> dict[str, Any]:
+    alone = Entry(result.system, (result,)).interval
+    return _head(result) | {
+        **({"interval": alone} if alone else {}),
+        "gaps": list(result.gaps),
+        "missing": [place._asdict() for place in result.missing],
+        "not_applicable": as_rows(dict.fromkeys(result.not_applicable)),  # type: ignore[arg-type]
+        "rows": as_rows(result.values),
+        "other_rows": as_rows(result.others),
+    }
+
+
+def _entry_json(entry: Entry) -> dict[str, Any]:
+    head = _head(entry.first)
+    return {
+        "system": entry.name,
+        "seeds": entry.seeds,
+        "score": entry.spread().mean if entry.first.values else None,
+        "deviation": entry.spread().deviation,
+        "interval": entry.interval,
+    } | {key: head[key] for key in ("complete", "preset", "marks")}
+
+
+def _frame(rows: list[dict[str, Any]], columns: list[str] | None = None) -> "pd.DataFrame":
+    import pandas as pd  # half a second that the command line does without
+
+    return pd.DataFrame(rows, columns=columns)

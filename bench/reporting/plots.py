@@ -1,0 +1,186 @@
+"""Pictures of results: ROC curves, score distributions, and systems by machine."""
+
+import io
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from matplotlib import colormaps, rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from bench.common.files import write
+from bench.data.editions import DOMAINS
+from bench.evaluation.clips import Section
+from bench.evaluation.entries import Entry
+from bench.evaluation.metrics import MAX_FPR, Term
+from bench.evaluation.records import file_name
+from bench.evaluation.results import Results
+from bench.reporting.formats import percent
+from bench.reporting.tables import marked_name
+
+# Okabe and Ito's colours, which readers with colour blindness can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+DASHES = ("-", "--", ":", "-.")
+SHADE = "#E6E6E6"
+STYLE = {
+    "font.size": 8, "axes.titlesize": 8.5, "axes.linewidth": 0.6, "legend.frameon": False,
+    "axes.spines.top": False, "axes.spines.right": False, "xtick.major.width": 0.6,
+    "ytick.major.width": 0.6, "savefig.dpi": 200, "savefig.bbox": "tight",
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+    "text.parse_math": False,  # a $ in a name is a dollar
+}  # fmt: skip
+
+
+def draw(results: Results, folder: str | Path) -> list[Path]:
+    """Write each picture as PNG and as PDF, and return the paths."""
+    paths = []
+    with rc_context(STYLE):  # type: ignore[arg-type]
+        for name, figure in _figures(results):
+            for kind, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
+                picture = io.BytesIO()
+                figure.savefig(picture, format=kind, metadata=metadata)
+                figure.set_layout_engine("none")  # it is laid out now, which is the slow part
+                paths.append(Path(folder) / f"{file_name(name)}.{kind}")
+                write(paths[-1], picture.getvalue())
+    return paths
+
+
+def _figures(results: Results) -> Iterator[tuple[str, Figure]]:
+    yield "machines", by_machine(results)
+    for machine in results.machines:
+        if any(not math.isnan(result.mean(machine)) for result in results):
+            yield f"roc-{machine}", roc_curves(results, machine)
+    for entry in results.entries:
+        twins = sum(other.name == entry.name for other in results.entries) > 1
+        name = "-".join(("scores", entry.name, *(entry.marks if twins else ())))
+        yield name, distributions(results, entry)
+
+
+def by_machine(results: Results) -> Figure:
+    """Each system's score on each machine, as a grid. A gap parts rows that are not equals."""
+    entries, machines = results.entries, results.machines
+    columns = [*machines, None] if len(machines) > 1 else machines
+    scores = np.array([[entry.spread(machine).mean for machine in columns] for entry in entries])
+    figure = Figure((0.62 * len(columns), 0.26 * len(entries)))
+    axes = figure.add_axes((0, 0, 1, 1))
+    colours, top = colormaps["Blues"], max(0.7, np.nan_to_num(scores).max())
+    breaks = [n and entry.standing != entries[n - 1].standing for n, entry in enumerate(entries)]
+    ys = np.arange(len(entries)) + 0.3 * np.cumsum(breaks)
+    xs = [n + 0.15 * (machine is None) for n, machine in enumerate(columns)]
+    for (row, column), score in np.ndenumerate(scores):
+        depth = np.clip((np.nan_to_num(score) - 0.5) / (top - 0.5), 0, 1)
+        fill = "white" if math.isnan(score) else colours(0.06 + 0.8 * depth)
+        axes.bar(xs[column], 0.92, 0.96, ys[row] - 0.46, color=fill)
+        ink = "white" if depth > 0.65 else "black"
+        axes.text(xs[column], ys[row], percent(score), ha="center", va="center_baseline", color=ink)
+    titles = [machine or "All" for machine in columns]
+    slanted = max(map(len, titles)) > 9
+    axes.xaxis.tick_top()
+    axes.set_xticks(xs, titles, rotation=30 * slanted, ha="left" if slanted else "center")
+    axes.set_yticks(ys, [marked_name(entry) for entry in entries])
+    axes.set(xlim=(-0.5, xs[-1] + 0.5), ylim=(ys[-1] + 0.5, -0.5))
+    view = f"{results.domain.title()}-domain score" if results.domain else "Score"
+    axes.set_xlabel(f"{view} (%) on {results.task.name}")
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0)
+    return figure
+
+
+def roc_curves(results: Results, machine: str) -> Figure:
+    """A panel per section and set of clips, a curve per system, averaged over seeds."""
+    views: dict[tuple, Term] = {(t.normal, t.anomalous): t for t in results.terms}  # pAUC wins
+    names = sorted({s.section for r in results for s in r.sections if s.machine == machine})
+    figure = Figure((2.2 * len(views) + 0.3, 2.2 * len(names) + 0.3), layout="constrained")
+    grid = figure.subplots(len(names), len(views), squeeze=False, sharex=True, sharey=True)
+    looks = [
+        {"color": COLOURS[n % len(COLOURS)], "linestyle": DASHES[n // len(COLOURS) % len(DASHES)]}
+        for n in range(len(results.entries))
+    ]
+    for name, panels in zip(names, grid, strict=True):
+        for term, axes in zip(views.values(), panels, strict=True):
+            _roc_frame(axes, term, f"section {name}, " if len(results.task.sections) > 1 else "")
+            for entry, look in zip(results.entries, looks, strict=True):
+                sections = [s for r in entry.results for s in r.sections]
+                chosen = [s for s in sections if (s.machine, s.section) == (machine, name)]
+                if curves := [roc(s, term) for s in chosen if s.sides(term)]:
+                    axes.plot(*mean_curve(curves), linewidth=1.1, **look)
+    shown = [
+        (e, k) for e, k in zip(results.entries, looks, strict=True) if machine in e.first.machines
+    ]
+    handles = [*(Line2D([], [], **look) for _, look in shown), Patch(color=SHADE)]  # type: ignore[arg-type]
+    labels = [*(marked_name(entry) for entry, _ in shown), f"pAUC region (rate ≤ {MAX_FPR})"]
+    figure.legend(handles, labels, loc="upper center", bbox_to_anchor=(0.5, 0),
+                  ncols=min(len(views), 2))  # fmt: skip
+    figure.suptitle(f"{machine}, {results.task.name}", fontweight="bold", fontsize=9)
+    return figure
+
+
+def _roc_frame(axes: Axes, term: Term, prefix: str) -> None:
+    clips = "all clips" if not term.normal else f"{term.normal} domain"
+    if term.normal and not term.anomalous:
+        clips = f"{term.normal} normals, all anomalies"
+    if term.max_fpr < 1:
+        axes.axvspan(0, term.max_fpr, color=SHADE, linewidth=0)
+    axes.plot([0, 1], [0, 1], color="0.6", linewidth=0.6, linestyle=(0, (4, 3)))
+    axes.set(xlim=(0, 1), ylim=(0, 1.01), title=f"{prefix}{clips}".capitalize(), box_aspect=1)
+    axes.set(xlabel="False-positive rate", ylabel="True-positive rate")
+    axes.label_outer()
+
+
+def roc(section: Section, term: Term) -> tuple[np.ndarray, np.ndarray]:
+    """False- and true-positive rates, from (0, 0), with a point per distinct score."""
+    sides = [np.sort(section.scores[side]) for side in section.sides(term) or ()]
+    levels = np.unique(np.concatenate(sides))[::-1]
+    false, true = (np.append(0, 1 - np.searchsorted(side, levels) / len(side)) for side in sides)
+    return false, true
+
+
+def mean_curve(curves: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    """The mean height just before and after every corner, so the area is the mean area."""
+    corners = np.unique(np.concatenate([false for false, _ in curves]))
+    rates = np.stack([corners - 1e-9, corners + 1e-9], axis=1).ravel()
+    return rates, np.mean([np.interp(rates, *curve) for curve in curves], axis=0)
+
+
+def distributions(results: Results, entry: Entry) -> Figure:
+    """Every clip's score by domain and label, for the first seed: scales differ between seeds."""
+    sections, per_machine = entry.first.sections, len(results.task.sections)
+    across = min(len(sections), 4 if per_machine == 1 else 2 * per_machine)
+    down = math.ceil(len(sections) / across)
+    width = 1.75 if per_machine == 1 else 1.45
+    figure = Figure((max(width * across, 3), 1.7 * down + 0.6), layout="constrained")
+    for n, section in enumerate(sections):
+        axes = figure.add_subplot(down, across, n + 1)
+        domains = [None] if results.task.custom else DOMAINS
+        for at, domain in enumerate(domains):
+            for label in (0, 1):
+                scores = section.scores[section.having(label, domain)]
+                _cloud(axes, scores, at + 0.42 * label - 0.21, COLOURS[label])
+        axes.set_xticks(range(len(domains)), [domain or "" for domain in domains])
+        axes.set_xlim(-0.5, len(domains) - 0.5)
+        axes.set_title(section.machine + f" {section.section}" * (per_machine > 1))
+        axes.set_ylabel("" if n % across else "Anomaly score")
+        axes.locator_params(axis="y", nbins=4)
+        axes.tick_params(axis="x", length=0)
+    handles = [Line2D([], [], color=colour, marker="o", linestyle="") for colour in COLOURS[:2]]
+    figure.legend(handles, ["normal", "anomalous"], loc="outside lower center", ncols=2)
+    seed = f", seed {entry.first.seed}" if len(entry.seeds) > 1 else ""
+    title = f"{marked_name(entry)}{seed}, {results.task.name}"
+    figure.suptitle(title, fontweight="bold", fontsize=9)
+    return figure
+
+
+def _cloud(axes: Axes, scores: np.ndarray, at: float, colour: str) -> None:
+    """The clips as points, under a box from quartile to quartile with the median across it."""
+    if not len(scores):
+        return
+    jitter = np.random.default_rng(0).uniform(-0.12, 0.12, len(scores))
+    axes.scatter(at + jitter, scores, s=4, color=colour, alpha=0.5, linewidths=0)
+    low, median, high = np.quantile(scores, [0.25, 0.5, 0.75])
+    left, right = at - 0.17, at + 0.17
+    axes.plot([left, right, right, left, left], [low, low, high, high, low], "0.15", linewidth=0.6)
+    axes.plot([left, right], [median, median], "0.15", linewidth=1.2, solid_capstyle="butt")
