@@ -52,7 +52,7 @@ class Excerpt:
         except soundfile.LibsndfileError as error:
             raise BenchError(f"{self.path} cannot be decoded: {error.error_string}") from None
         if not np.isfinite(channels).all():
-            raise BenchError(f"{self.path} holds samples that are not finite. Replace or remove it.")
+            raise BenchError(f"{self.path} has samples that are not finite. Replace or remove it.")
         mono = channels.mean(axis=1) if self.downmix else np.ascontiguousarray(channels[:, 0])
         if rate == self.rate:
             return mono
@@ -73,7 +73,13 @@ def _probe_audio(path: Path) -> tuple[Any, ...]:
             return file_digest(path), file.frames, file.samplerate, file.channels, _damage(file)
     except soundfile.LibsndfileError as error:
         empty = path.stat().st_size == 0
-        return "", 0, 0, 0, "is empty" if empty else f"is cut off or no audio ({error.error_string})"
+        return (
+            "",
+            0,
+            0,
+            0,
+            "is empty" if empty else f"is cut off or not audio ({error.error_string})",
+        )
 
 
 def _damage(file: soundfile.SoundFile) -> str | None:

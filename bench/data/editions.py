@@ -3,6 +3,7 @@
 A new edition is a row of EDITIONS here and a row of the archives in `archives.py`.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -35,11 +36,14 @@ class Edition:
     train_clips: tuple[int, int] = (990, 10)  # per section: source, target
     test_clips: Counts = (50, 50, 50, 50)
     # Where the release departs from those counts, by machine and section.
-    odd_source_train: dict[tuple[str, str], int] = field(default_factory=dict)
+    odd_train: dict[tuple[str, str], tuple[int, int]] = field(default_factory=dict)
     odd_test: dict[tuple[str, str], Counts] = field(default_factory=dict)
     hidden_attributes: tuple[str, ...] = ()
     supplemental_clips: int = 0
     channels: int = 1
+    deep_audio: tuple[str, ...] = ()  # machines with 24 bits a sample, not 16
+    attribute_files: bool = True  # attributes_SS.csv
+    ground_truth: tuple[str, ...] = ("data", "domain", "attributes")  # the ground_truth_* folders
 
 
 _MACHINES_2021 = ("ToyCar", "ToyTrain", "fan", "gearbox", "pump", "slider", "valve")
@@ -50,9 +54,11 @@ EDITIONS = (
     Edition(
         2021, _MACHINES_2021, _MACHINES_2021, ("00", "01", "02"), ("03", "04", "05"),
         rule=Rule.WITHIN_DOMAIN, train_clips=(1000, 3), test_clips=(100, 100, 100, 100),
-        odd_source_train={
-            ("gearbox", "00"): 1001, ("gearbox", "01"): 1008, ("gearbox", "02"): 1008,
-            ("gearbox", "03"): 1005, ("gearbox", "04"): 1092, ("gearbox", "05"): 1008,
+        attribute_files=False, ground_truth=("data",),
+        odd_train={
+            ("gearbox", "00"): (1001, 3), ("gearbox", "01"): (1008, 3),
+            ("gearbox", "02"): (1008, 3), ("gearbox", "03"): (1005, 3),
+            ("gearbox", "04"): (1092, 3), ("gearbox", "05"): (1008, 3),
         },
         odd_test={
             ("gearbox", "00"): (195, 105, 96, 108), ("gearbox", "01"): (108, 108, 108, 108),
@@ -64,7 +70,9 @@ EDITIONS = (
     ),
     Edition(
         2022, _MACHINES_2022, _MACHINES_2022, ("00", "01", "02"), ("03", "04", "05"),
-        odd_source_train={("bearing", "01"): 989},
+        odd_train={("bearing", "01"): (990, 9)},
+        # Its ground_truth_attributes contradict the labels of ToyCar and ToyTrain.
+        ground_truth=("data", "domain"),
     ),
     Edition(
         2023, _MACHINES_2022,
@@ -87,7 +95,7 @@ EDITIONS = (
          "ToyPet", "ToyRCCar"),
         hidden_attributes=("ToyTrain", "bearing", "slider", "AutoTrash", "Polisher",
                            "ScrewFeeder", "ToyPet"),
-        supplemental_clips=100,
+        supplemental_clips=100, deep_audio=("BandSealer",),
     ),
     Edition(
         2026, ("ToyCar", "ToyCarEmu", "bearingEmu", "fan", "gearboxEmu", "sliderEmu", "valveEmu"),
@@ -130,9 +138,14 @@ class Task:
         """The dev or the eval task of the same edition."""
         return self if self.custom else TASKS[f"{self.year}-{role}"]
 
+    def chosen(self, machines: Iterable[str]) -> list[str]:
+        """The machines that a user names, in the edition's order and spelling; by default all."""
+        names = [machines] if isinstance(machines, str) else machines
+        named = {choose(f"{self.name} machine", name, self.machines) for name in names}
+        return [machine for machine in self.machines if machine in named or not named]
+
     def train_counts(self, machine: str, section: str) -> tuple[int, int]:
-        source, target = self.edition.train_clips
-        return self.edition.odd_source_train.get((machine, section), source), target
+        return self.edition.odd_train.get((machine, section), self.edition.train_clips)
 
     def test_counts(self, machine: str, section: str) -> Counts:
         return self.edition.odd_test.get((machine, section), self.edition.test_clips)

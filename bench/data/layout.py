@@ -3,15 +3,25 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from bench.common.errors import BenchError
 from bench.common.files import visible
 from bench.data.audio import EXTENSIONS
-from bench.data.editions import Task
+from bench.data.editions import DOMAINS, Task, get_task
 from bench.data.names import parse_name
 
-# In each simulated machine's folder: {"task": ..., "seed": ..., "train": count, "test": count}.
+# Notes in a machine's folder. Each is a JSON object with an entry per task, because the dev and
+# eval tasks of 2021 and 2022 share their folders.
 SIMULATED = "simulated.json"
+PROVENANCE = "provenance.json"
+
+
+class LabelFile(NamedTuple):
+    kind: str  # "data" (the labels), "domain" or "attributes"
+    section: str
+    domain: str | None
+    path: str  # below the folder that holds the ground_truth_* folders
 
 
 def subfolder(folder: Path, name: str) -> Path | None:
@@ -24,9 +34,45 @@ def audio_files(folder: Path | None) -> list[Path]:
     return [] if folder is None else [f for f in visible(folder) if f.suffix.lower() in EXTENSIONS]
 
 
-def simulation_of(machine_folder: Path) -> dict | None:
-    marker = machine_folder / SIMULATED
-    return json.loads(marker.read_bytes()) if marker.is_file() else None
+def entries(note: Path) -> dict[str, Any]:
+    """The content of a note in a machine's folder, by task; empty if there is no such file."""
+    try:
+        found = json.loads(note.read_bytes()) if note.is_file() else {}
+        return {task: dict(entry) for task, entry in found.items()}
+    except (ValueError, TypeError, AttributeError):
+        raise BenchError(f"{note} is damaged. Get or simulate that machine afresh.") from None
+
+
+def simulation_of(machine_folder: Path, task: str | Task) -> dict[str, Any] | None:
+    """The `seed` and the machine's `train` and `test` clip counts, if it is simulated."""
+    return entries(machine_folder / SIMULATED).get(get_task(task).name)
+
+
+def provenance_of(machine_folder: Path) -> dict[str, Any]:
+    """By task, the `archives` (record, archive, checksum) that `data download` unpacked there."""
+    return entries(machine_folder / PROVENANCE)
+
+
+def unfinished_flag(machine_folder: Path, task: Task) -> Path:
+    """The file that exists while the task's clips are being moved into the folder."""
+    return machine_folder / f"UNFINISHED-{task.name}"
+
+
+def label_files(task: Task, machine: str) -> list[LabelFile]:
+    """The official ground truth of an eval machine. A dev task has its labels in its names."""
+    return [
+        LabelFile(
+            kind,
+            section,
+            domain,
+            f"ground_truth_{kind}/ground_truth_{machine}_section_{section}_{part}.csv",
+        )
+        for kind in (task.edition.ground_truth if task.role == "eval" else ())
+        for section in task.sections
+        for domain, part in zip(
+            DOMAINS if task.domain_given else [None], task.test_folders, strict=True
+        )
+    ]
 
 
 def parents(data: Path, task: Task) -> Iterator[Path]:
@@ -54,5 +100,7 @@ def machine_folders(data: Path, task: Task) -> dict[str, Path]:
 
 def _belongs(folder: Path, task: Task) -> bool:
     """Dev and eval machines of 2021 and 2022 have the same names; their sections differ."""
-    files = (f for part in ("train", *task.test_folders) for f in audio_files(subfolder(folder, part)))
+    files = (
+        f for part in ("train", *task.test_folders) for f in audio_files(subfolder(folder, part))
+    )
     return any((name := parse_name(f.name)) and name.section in task.sections for f in files)
