@@ -10,7 +10,7 @@ from typing import NamedTuple
 from bench.common.errors import BenchError, some
 from bench.common.files import visible
 from bench.common.messages import note
-from bench.data.editions import Task
+from bench.data.editions import Task, get_task
 from bench.evaluation.records import Record, read_record
 
 Folders = str | os.PathLike | Iterable[str | os.PathLike]
@@ -68,6 +68,17 @@ def discover(folders: Folders, task: Task | None = None) -> list[Found]:
     if not found:
         raise BenchError("Give at least one folder of score files.")
     return list(found.values())
+
+
+def task_of(folders: Folders, task: str | Task | None) -> Task:
+    """The task given, or else the one that the runs' records agree on."""
+    if task:
+        return get_task(task)
+    tasks = sorted({found.record.task for found in discover(folders) if found.record})
+    if len(tasks) != 1:
+        known = f"are runs on {some(tasks)}" if tasks else "have no record that names their task"
+        raise BenchError(f"These folders {known}. Choose with --task.")
+    return get_task(tasks[0])
 
 
 def files_of(folder: Path, task: Task) -> dict[str, dict[Place, Path]]:

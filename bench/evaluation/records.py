@@ -39,6 +39,8 @@ class MachineRecord:
     threads: int | None = None
     precision: str = "float32"
     versions: dict[str, str] = field(default_factory=dict)
+    late_imports: dict[str, str] = field(default_factory=dict)  # modules found only by running
+    archives: list[dict[str, Any]] = field(default_factory=list)  # what `data download` unpacked
 
 
 @dataclass(frozen=True)
@@ -62,9 +64,12 @@ class Record:
     @property
     def seconds(self) -> float:
         """Compute time over all machines; a stage that they share counts once."""
-        entries = self.machines.values()
-        stages = {key: seconds for entry in entries for key, seconds in entry.stages.items()}
-        return sum(e.seconds - sum(e.stages.values()) for e in entries) + sum(stages.values())
+        return total_seconds(list(self.machines.values()))
+
+
+def total_seconds(entries: list[MachineRecord]) -> float:
+    stages = {key: seconds for entry in entries for key, seconds in entry.stages.items()}
+    return sum(e.seconds - sum(e.stages.values()) for e in entries) + sum(stages.values())
 
 
 def file_name(text: str, portable: bool = True) -> str:

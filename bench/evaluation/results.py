@@ -81,7 +81,7 @@ class Results:
     @property
     def scores(self) -> "pd.DataFrame":
         """A row per folder: system, seed, score, complete, preset, marks, folder."""
-        return _frame([_head(r) | {"marks": ", ".join(r.marks)} for r in self])
+        return as_frame([_head(r) | {"marks": ", ".join(r.marks)} for r in self])
 
     @property
     def summary(self) -> "pd.DataFrame":
@@ -93,7 +93,7 @@ class Results:
             row |= dict(zip(("low", "high"), entry.interval or (), strict=False))
             row |= {term.metric: entry.spread(metric=term.metric).mean for term in self.terms}
             rows.append(row | {"marks": ", ".join(entry.marks)})
-        return _frame(rows)
+        return as_frame(rows)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -113,7 +113,7 @@ class Results:
             for r in self
             for row in as_rows(getattr(r, field))
         ]
-        return _frame(rows, ["system", "seed", "machine", "section", "metric", "value", "marks"])
+        return as_frame(rows, ["system", "seed", "machine", "section", "metric", "value", "marks"])
 
 
 def evaluate(
@@ -225,7 +225,7 @@ def _entry_json(entry: Entry) -> dict[str, Any]:
     } | {key: head[key] for key in ("complete", "preset", "marks")}
 
 
-def _frame(rows: list[dict[str, Any]], columns: list[str] | None = None) -> "pd.DataFrame":
+def as_frame(rows: list[dict[str, Any]], columns: list[str] | None = None) -> "pd.DataFrame":
     import pandas as pd  # half a second that the command line does without
 
     return pd.DataFrame(rows, columns=columns)

@@ -94,7 +94,7 @@ def roc_curves(results: Results, machine: str) -> Figure:
     """A panel per section and set of clips, a curve per system, averaged over seeds."""
     views: dict[tuple, Term] = {(t.normal, t.anomalous): t for t in results.terms}  # pAUC wins
     names = sorted({s.section for r in results for s in r.sections if s.machine == machine})
-    figure = Figure((2.2 * len(views) + 0.3, 2.2 * len(names) + 0.3), layout="constrained")
+    figure = Figure((2.2 * len(views) + 0.3, 2.1 * len(names) + 0.65), layout="constrained")
     grid = figure.subplots(len(names), len(views), squeeze=False, sharex=True, sharey=True)
     looks = [
         {"color": COLOURS[n % len(COLOURS)], "linestyle": DASHES[n // len(COLOURS) % len(DASHES)]}
@@ -107,7 +107,7 @@ def roc_curves(results: Results, machine: str) -> Figure:
                 sections = [s for r in entry.results for s in r.sections]
                 chosen = [s for s in sections if (s.machine, s.section) == (machine, name)]
                 if curves := [roc(s, term) for s in chosen if s.sides(term)]:
-                    axes.plot(*mean_curve(curves), linewidth=1.1, **look)
+                    axes.plot(*mean_curve(curves), linewidth=1.1, clip_on=False, **look)
     shown = [
         (e, k) for e, k in zip(results.entries, looks, strict=True) if machine in e.first.machines
     ]
@@ -126,7 +126,7 @@ def _roc_frame(axes: Axes, term: Term, prefix: str) -> None:
     if term.max_fpr < 1:
         axes.axvspan(0, term.max_fpr, color=SHADE, linewidth=0)
     axes.plot([0, 1], [0, 1], color="0.6", linewidth=0.6, linestyle=(0, (4, 3)))
-    axes.set(xlim=(0, 1), ylim=(0, 1.01), title=f"{prefix}{clips}".capitalize(), box_aspect=1)
+    axes.set(xlim=(0, 1), ylim=(0, 1), title=f"{prefix}{clips}".capitalize(), box_aspect=1)
     axes.set(xlabel="False-positive rate", ylabel="True-positive rate")
     axes.label_outer()
 
@@ -164,7 +164,10 @@ def distributions(results: Results, entry: Entry) -> Figure:
         axes.set_xlim(-0.5, len(domains) - 0.5)
         axes.set_title(section.machine + f" {section.section}" * (per_machine > 1))
         axes.set_ylabel("" if n % across else "Anomaly score")
-        axes.locator_params(axis="y", nbins=4)
+        axes.locator_params(axis="y", nbins=4, steps=[1, 2, 5, 10])
+        if section.scores.min() > 0 and section.scores.max() > 20 * np.median(section.scores):
+            axes.set_yscale("log")  # or a few distances would flatten all the rest
+            axes.yaxis.set(major_formatter="{x:g}", minor_formatter="")
         axes.tick_params(axis="x", length=0)
     handles = [Line2D([], [], color=colour, marker="o", linestyle="") for colour in COLOURS[:2]]
     figure.legend(handles, ["normal", "anomalous"], loc="outside lower center", ncols=2)

@@ -62,13 +62,22 @@ def marked_table(header: Sequence[str], blocks: Blocks, style: str) -> str:
 
 
 def footnotes(entries: Sequence[Entry]) -> list[str]:
-    """What the signs and marks in a table of these entries mean, and what partial rows lack."""
+    return signs(entries) + caveats(entries)
+
+
+def signs(entries: Sequence[Entry]) -> list[str]:
+    """What the signs and marks in a table of these entries mean."""
     lines = []
     if any(len(entry.seeds) > 1 for entry in entries):
         lines.append("± is the standard deviation over seeds.")
     if any(entry.first.draws is not None and len(entry.seeds) == 1 for entry in entries):
         lines.append("With one seed, an interval covers the choice of test clips, not training.")
-    lines += legend(mark for entry in entries for mark in entry.marks)
+    return lines + legend(mark for entry in entries for mark in entry.marks)
+
+
+def caveats(entries: Sequence[Entry]) -> list[str]:
+    """What each partial row lacks, and why a system has several rows."""
+    lines = []
     lacking: dict[str, list[str]] = {}
     for entry in entries:
         for gap in entry.first.gaps:

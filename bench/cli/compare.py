@@ -1,0 +1,23 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bench.cli import options
+from bench.cli.evaluate import domain, partial
+
+
+@click.command("compare", short_help="Differences between systems, with paired intervals.")
+@click.argument("folders", metavar="DIR DIR...", nargs=-1, required=True, type=options.FOLDER)
+@options.task
+@options.labels
+@options.machines
+@partial
+@domain
+@options.table_format
+def command(folders: tuple[Path, ...], style: str, **how: Any) -> None:
+    """Each system against the first, overall and per machine, with paired 95% intervals."""
+    from bench.evaluation.comparison import compare
+    from bench.reporting.differences import render_comparison
+
+    click.echo(render_comparison(compare(folders, **how), style))

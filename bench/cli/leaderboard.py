@@ -1,0 +1,47 @@
+from pathlib import Path
+
+import click
+
+from bench.cli import options
+
+folder = click.option(
+    "--dir", "folder", type=options.FOLDER, help="The boards' folder.  [default: leaderboards]"
+)
+DEFAULT = Path("leaderboards")
+
+
+@click.group("leaderboard", invoke_without_command=True, short_help="Regenerate the leaderboards.")
+@folder
+@click.option("--check", is_flag=True, help="Write nothing; fail if the boards are stale.")
+@click.pass_context
+def command(ctx: click.Context, folder: Path | None, check: bool) -> None:
+    """Regenerate a Markdown board per task and one HTML page, from filed runs and papers."""
+    if ctx.invoked_subcommand:
+        if check:
+            raise click.UsageError("--check does not go with `add`.")
+        ctx.obj = folder
+        return
+    from bench.reporting.boards.pages import check_boards, write_boards
+
+    if check:
+        check_boards(folder or DEFAULT)
+        click.echo(f"{folder or DEFAULT} is up to date.")
+    else:
+        click.echo("\n".join(map(str, write_boards(folder or DEFAULT))))
+
+
+@command.command("add")
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=options.FOLDER)
+@folder
+@options.labels
+@click.pass_obj
+def add(
+    outer: Path | None, runs: tuple[Path, ...], folder: Path | None, labels: Path | None
+) -> None:
+    """File the runs at or under each RUN, and regenerate the boards."""
+    from bench.reporting.boards.filing import add_runs
+    from bench.reporting.boards.pages import write_boards
+
+    folder = folder or outer or DEFAULT
+    click.echo("\n".join(map(str, add_runs(runs, folder, labels=labels))))
+    write_boards(folder)

@@ -1,0 +1,1 @@
+"""Leaderboards: filed runs and published figures, and the pages generated from both."""

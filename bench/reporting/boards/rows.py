@@ -1,0 +1,129 @@
+"""A board's rows: measured ones from filed runs, reported ones from `published.toml`."""
+
+import statistics
+import tomllib
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from bench.data.editions import Task
+from bench.evaluation.entries import Entry, Spread
+from bench.evaluation.metrics import harmonic_mean, terms
+from bench.evaluation.records import MachineRecord
+
+Figures = list[Spread]  # a figure per metric of the edition, then the score
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    marks: tuple[str, ...]
+    score: Spread
+    metrics: list[Spread] = field(default_factory=list)  # empty if only the score is published
+    machines: dict[str, Figures] = field(default_factory=dict)
+    interval: tuple[float, float] | None = None
+    seeds: int | None = None
+    pretraining: str = "none"
+    tuned: str = "no"
+    parameters: int | None = None  # of the largest machine's model
+    seconds: float | None = None  # per seed, for all machines
+    origin: str = ""  # the hardware, or the publication
+    notes: tuple[str, ...] = ()
+
+    @property
+    def size(self) -> str:
+        count = self.parameters
+        if count is None or count < 1000:
+            return "" if count is None else str(count)
+        return f"{count / 1e3:.0f} k" if count < 999_500 else f"{count / 1e6:.1f} M"
+
+    @property
+    def time(self) -> str:
+        if self.seconds is None:
+            return ""
+        units = (("h", 3600), ("min", 60))
+        unit, length = next(((u, n) for u, n in units if self.seconds >= 2 * n), ("s", 1))
+        amount = self.seconds / length
+        return f"{amount:.{int(amount < 9.95)}f} {unit}"
+
+
+def measured_row(entry: Entry, task: Task) -> Row:
+    records = [result.record for result in entry.results if result.record]
+    runs = [(machine, run) for record in records for machine, run in record.machines.items()]
+    metrics = [term.metric for term in terms(task.rule)]
+    counts = [run.parameters for _, run in runs if run.parameters is not None]
+    return Row(
+        entry.name,
+        entry.marks,
+        entry.spread(),
+        [entry.spread(metric=metric) for metric in metrics],
+        {m: [entry.spread(m, metric) for metric in (*metrics, None)] for m in entry.first.machines},
+        entry.interval,
+        len(entry.seeds),
+        ", ".join(sorted(records[0].weights)) or "none",
+        "yes" if "tuned" in entry.marks else "no",
+        max(counts, default=None),
+        round(statistics.fmean(record.seconds for record in records), 6),
+        "; ".join(dict.fromkeys(filter(None, (_hardware(run) for _, run in runs)))),
+        (*(f"{gap[0].upper()}{gap[1:]}." for gap in entry.first.gaps), *_notes(runs)),
+    )
+
+
+def _hardware(run: MachineRecord) -> str:
+    threads = f"{run.threads} thread{'s' * (run.threads != 1)}" if run.threads else ""
+    return ", ".join(filter(None, (run.hardware, "" if "thread" in run.hardware else threads)))
+
+
+def _notes(runs: list[tuple[str, MachineRecord]]) -> list[str]:
+    """A note that holds for some machines only names them."""
+    where: dict[str, dict[str, None]] = {}
+    for machine, run in runs:
+        for text in run.notes:
+            where.setdefault(text, {})[machine] = None
+    every = len(dict(runs))
+    return [text if len(on) == every else f"{', '.join(on)}: {text}" for text, on in where.items()]
+
+
+@cache
+def published() -> list[dict[str, Any]]:
+    return tomllib.loads(files(__package__).joinpath("published.toml").read_text("utf-8"))["system"]
+
+
+def reported_rows(task: Task, machine: str | None = None) -> list[Row]:
+    """The published systems with a figure for the task, or for that machine of it; best first."""
+    rows = [row for system in published() if (row := _reported(system, task, machine))]
+    return sorted(rows, key=lambda row: (-round(row.score.mean, 12), row.name))
+
+
+def _reported(system: dict[str, Any], task: Task, machine: str | None) -> Row | None:
+    known = system.get("machines", {}).get(task.name, {})
+    wanted = [machine] if machine else task.machines
+    machines = {name: _figures(known[name]) for name in wanted if name in known}
+    whole = machines and len(machines) == len(wanted)
+    overall = _figures([row for name in wanted for row in known[name]]) if whole else []
+    stated = None if machine else system.get("scores", {}).get(task.name)
+    if not (stated or overall):
+        return None
+    tuned = "yes" if set(system.get("tuned_machines", ())) & set(wanted) else system["tuned"]
+    marks = ("reported", *["tuned"] * (tuned in ("yes", "likely")))
+    derived = [] if stated or machine else ["The score is derived from the machines' figures."]
+    return Row(
+        system["name"],
+        (*marks, *["transductive"] * system.get("transductive", False)),
+        Spread(*(value / 100 for value in stated)) if stated else overall[-1],
+        overall[:-1],
+        machines,
+        seeds=system.get("seeds"),
+        pretraining=system["pretraining"],
+        tuned=tuned,
+        parameters=system.get("parameters"),
+        origin=system["source"],
+        notes=(*system.get("notes", ()), *derived),
+    )
+
+
+def _figures(sections: list[list[float]]) -> Figures:
+    """From a row of percentages per section."""
+    metrics = [harmonic_mean(column) / 100 for column in zip(*sections, strict=True)]
+    return [Spread(float(value)) for value in (*metrics, harmonic_mean(metrics))]
