@@ -12,10 +12,11 @@ from bench.data.editions import Task
 from bench.evaluation.clips import UNKNOWN
 from bench.evaluation.discovery import Folders, as_paths
 from bench.evaluation.entries import Entry, gather, told_apart
+from bench.evaluation.export import as_frame
 from bench.evaluation.intervals import DRAWS, errors, interval, term_draws
 from bench.evaluation.metrics import harmonic_mean
 from bench.evaluation.result import Key
-from bench.evaluation.results import Results, as_frame, evaluate
+from bench.evaluation.results import Results, evaluate
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -38,7 +38,7 @@ class Entry:
     @property
     def standing(self) -> tuple:
         """Entries are equals, and may be ranked against each other, only if this is the same."""
-        return self.marks, self.first.clips
+        return self.marks, self.first.clips, len(self.first.gaps)  # partial in the same ways
 
     @property
     def interval(self) -> tuple[float, float] | None:
@@ -108,7 +108,8 @@ def _rank(entry: Entry) -> tuple[float, str]:
 
 def _class_order(entry: Entry) -> tuple:
     marks = entry.marks
-    return "simulated" in marks, len(marks), marks, -len(entry.first.values), entry.first.clips
+    size = -len(entry.first.values), len(entry.first.gaps)
+    return "simulated" in marks, len(marks), marks, size, entry.first.clips
 
 
 def _experiment(result: Result) -> str:

@@ -17,7 +17,7 @@ from bench.evaluation.result import Key
 
 DRAWS = 1000
 LEVEL = 0.95
-_CELLS = 2**18  # clips × draws at a time, which bounds memory
+_CELLS = 2**16  # clips × draws at a time, which bounds memory
 
 
 def term_draws(

@@ -73,6 +73,8 @@ class Reader:
         else:
             lack = self._unscored(place, column, clips)
             lack = lack or (None if simulated else self._miscount(place, column, clips))
+        if lack and simulated and not subset:
+            raise BenchError(f"{path} is simulated, and {lack}. Give that simulation's --labels.")
         if lack and not (subset or self.partial):
             why = ", and is not as the run wrote it" if path.name in scored.altered else ""
             way = "" if self.blind else ", or pass --partial to evaluate the clips that it has"

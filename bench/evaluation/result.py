@@ -1,5 +1,6 @@
 """The metrics of one folder of scores, and the marks that say how far they can be trusted."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from bench.evaluation.discovery import Found, Place
 from bench.evaluation.labels import places
 from bench.evaluation.metrics import Term, auc, decision_metrics, harmonic_mean, terms
 from bench.evaluation.reading import Scored, describe
-from bench.evaluation.records import Record
+from bench.evaluation.records import MachineRecord, Record
 
 Key = tuple[str, str, str]  # machine, section, metric
 
@@ -98,28 +99,35 @@ def measure(found: Found, scored: Scored, task: Task, domain: str | None = None)
     machines = {s.machine for s in scored.sections}
     entries = [e for m, e in record.machines.items() if m in machines] if record else []
     if absent := list(dict.fromkeys(m for entry in entries for m in entry.missing_others)):
-        gaps.append(f"trained without the other machines' clips of {some(absent, 20)}")
-    simulated = bool(record and record.simulated)
-    applies = {
-        "partial": gaps,
-        "shortened": record and record.preset != "paper",
-        "simulated": simulated,
-        "tuned": any(entry.tuned for entry in entries),
-        "transductive": record and record.transductive,
-        "altered": scored.altered,
-    }
+        gaps.append(f"trained without the other machines that it uses: {some(absent, 20)}")
+    marks = record_marks(record, entries)
+    marks += [mark for mark, why in (("partial", gaps), ("altered", scored.altered)) if why]
     # A whole official section is the same clips, whether under labelled or anonymous names.
     named = task.custom or scored.short
     clips = [
         [s.machine, s.section, [c.key for c in s.clips if c.label != UNKNOWN] if named else []]
         for s in scored.sections
     ]
-    audio = sorted(entry.data for entry in entries) if simulated else []
+    audio = sorted(entry.data for entry in entries) if "simulated" in marks else []
     return Result(
         found.system, found.seed, found.folder, record, values,
-        digest([clips, list(values), audio]), tuple(mark for mark in MARKS if applies[mark]),
+        digest([clips, list(values), audio]), tuple(mark for mark in MARKS if mark in marks),
         tuple(gaps), complete, others, tuple(missing), tuple(undefined), tuple(scored.sections),
     )  # fmt: skip
+
+
+def record_marks(record: Record | None, entries: Collection[MachineRecord]) -> list[str]:
+    """The marks that follow from how a run was made, for those of its machines."""
+    if not record:
+        return []
+    applies = {
+        "partial": any(entry.subset or entry.missing_others for entry in entries),
+        "shortened": record.preset != "paper",
+        "simulated": record.simulated,
+        "tuned": any(entry.tuned for entry in entries),
+        "transductive": record.transductive,
+    }
+    return [mark for mark, holds in applies.items() if holds]
 
 
 def _other_values(section: Section, task: Task, domain: str | None) -> dict[Key, float]:

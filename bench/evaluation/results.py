@@ -16,6 +16,7 @@ from bench.data.editions import DOMAINS, Task, get_task
 from bench.evaluation.clips import UNKNOWN
 from bench.evaluation.discovery import Folders, Found, as_paths, discover
 from bench.evaluation.entries import Entry, classes, gather
+from bench.evaluation.export import as_frame, entry_json, result_json, summary_of
 from bench.evaluation.intervals import DRAWS, term_draws
 from bench.evaluation.labels import Labels
 from bench.evaluation.metrics import Term, harmonic_mean, terms
@@ -81,7 +82,7 @@ class Results:
     @property
     def scores(self) -> "pd.DataFrame":
         """A row per folder: system, seed, score, complete, preset, marks, folder."""
-        return as_frame([_head(r) | {"marks": ", ".join(r.marks)} for r in self])
+        return as_frame([summary_of(r) | {"marks": ", ".join(r.marks)} for r in self])
 
     @property
     def summary(self) -> "pd.DataFrame":
@@ -100,8 +101,8 @@ class Results:
             "task": self.task.name,
             "rule": self.rule,
             "domain": self.domain,
-            "results": [_result_json(result) for result in self],
-            "systems": [_entry_json(entry) for entry in self.entries],
+            "results": [result_json(result) for result in self],
+            "systems": [entry_json(entry) for entry in self.entries],
         }
 
     def to_json(self) -> str:
@@ -188,44 +189,3 @@ def _against_all_machines(results: list[Result], asked: list[str]) -> list[Resul
         return replace(result, gaps=gaps, marks=marks, complete=False)
 
     return [marked(result) for result in results]
-
-
-def _head(result: Result) -> dict[str, Any]:
-    return {
-        "system": result.system,
-        "seed": result.seed,
-        "score": result.score if result.values else None,
-        "complete": result.complete,
-        "preset": result.preset,
-        "marks": list(result.marks),
-        "folder": str(result.folder),
-    }
-
-
-def _result_json(result: Result) -> dict[str, Any]:
-    alone = Entry(result.system, (result,)).interval
-    return _head(result) | {
-        **({"interval": alone} if alone else {}),
-        "gaps": list(result.gaps),
-        "missing": [place._asdict() for place in result.missing],
-        "not_applicable": as_rows(dict.fromkeys(result.not_applicable)),  # type: ignore[arg-type]
-        "rows": as_rows(result.values),
-        "other_rows": as_rows(result.others),
-    }
-
-
-def _entry_json(entry: Entry) -> dict[str, Any]:
-    head = _head(entry.first)
-    return {
-        "system": entry.name,
-        "seeds": entry.seeds,
-        "score": entry.spread().mean if entry.first.values else None,
-        "deviation": entry.spread().deviation,
-        "interval": entry.interval,
-    } | {key: head[key] for key in ("complete", "preset", "marks")}
-
-
-def as_frame(rows: list[dict[str, Any]], columns: list[str] | None = None) -> "pd.DataFrame":
-    import pandas as pd  # half a second that the command line does without
-
-    return pd.DataFrame(rows, columns=columns)

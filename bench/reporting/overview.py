@@ -10,8 +10,9 @@ from bench.common.messages import note
 from bench.data.editions import TASKS, get_task
 from bench.evaluation.discovery import Folders, as_paths, discover
 from bench.evaluation.entries import Entry, Spread
+from bench.evaluation.export import as_frame
 from bench.evaluation.labels import find_labels
-from bench.evaluation.results import Results, as_frame, evaluate
+from bench.evaluation.results import Results, evaluate
 from bench.reporting.formats import DATA_STYLES, Figure, checked, plus_minus, remarks, rows_text
 from bench.reporting.tables import caveats, marked_table, metric_title, signs
 

@@ -20,7 +20,7 @@ from bench.evaluation.metrics import MAX_FPR, Term
 from bench.evaluation.records import file_name
 from bench.evaluation.results import Results
 from bench.reporting.formats import percent
-from bench.reporting.tables import marked_name
+from bench.reporting.tables import marked_name, metric_title
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -37,15 +37,20 @@ STYLE = {
 
 def draw(results: Results, folder: str | Path) -> list[Path]:
     """Write each picture as PNG and as PDF, and return the paths."""
-    paths = []
     with rc_context(STYLE):  # type: ignore[arg-type]
-        for name, figure in _figures(results):
-            for kind, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
-                picture = io.BytesIO()
-                figure.savefig(picture, format=kind, metadata=metadata)
-                figure.set_layout_engine("none")  # it is laid out now, which is the slow part
-                paths.append(Path(folder) / f"{file_name(name)}.{kind}")
-                write(paths[-1], picture.getvalue())
+        named = _figures(results)
+        return [p for name, figure in named for p in save(figure, Path(folder) / file_name(name))]
+
+
+def save(figure: Figure, stem: Path) -> list[Path]:
+    """Write `stem`.png and `stem`.pdf, with the same bytes for the same picture."""
+    paths = []
+    for kind, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
+        picture = io.BytesIO()
+        figure.savefig(picture, format=kind, metadata=metadata)
+        figure.set_layout_engine("none")  # it is laid out now, which is the slow part
+        paths.append(stem.with_name(f"{stem.name}.{kind}"))
+        write(paths[-1], picture.getvalue())
     return paths
 
 
@@ -61,30 +66,37 @@ def _figures(results: Results) -> Iterator[tuple[str, Figure]]:
 
 
 def by_machine(results: Results) -> Figure:
-    """Each system's score on each machine, as a grid. A gap parts rows that are not equals."""
+    """A grid of scores by machine, or of one machine's metrics. A gap parts unequal rows."""
     entries, machines = results.entries, results.machines
-    columns = [*machines, None] if len(machines) > 1 else machines
-    scores = np.array([[entry.spread(machine).mean for machine in columns] for entry in entries])
-    figure = Figure((0.62 * len(columns), 0.26 * len(entries)))
+    columns: dict[str, tuple[str | None, str | None]] = {m: (m, None) for m in machines}
+    if len(machines) == 1:
+        columns = {
+            metric_title(t.metric).replace(" ", "\n"): (None, t.metric) for t in results.terms
+        }
+    titles = [*columns, "All" if len(machines) > 1 else "Score"]
+    cells = [*columns.values(), (None, None)]
+    scores = np.array([[entry.spread(*cell).mean for cell in cells] for entry in entries])
+    figure = Figure((0.62 * len(cells), 0.26 * len(entries)))
     axes = figure.add_axes((0, 0, 1, 1))
     colours, top = colormaps["Blues"], max(0.7, np.nan_to_num(scores).max())
     breaks = [n and entry.standing != entries[n - 1].standing for n, entry in enumerate(entries)]
     ys = np.arange(len(entries)) + 0.3 * np.cumsum(breaks)
-    xs = [n + 0.15 * (machine is None) for n, machine in enumerate(columns)]
+    xs = [*range(len(columns)), len(columns) + 0.15]
     for (row, column), score in np.ndenumerate(scores):
         depth = np.clip((np.nan_to_num(score) - 0.5) / (top - 0.5), 0, 1)
         fill = "white" if math.isnan(score) else colours(0.06 + 0.8 * depth)
         axes.bar(xs[column], 0.92, 0.96, ys[row] - 0.46, color=fill)
         ink = "white" if depth > 0.65 else "black"
         axes.text(xs[column], ys[row], percent(score), ha="center", va="center_baseline", color=ink)
-    titles = [machine or "All" for machine in columns]
-    slanted = max(map(len, titles)) > 9
+    slanted = len(machines) > 1 and max(map(len, titles)) > 9
     axes.xaxis.tick_top()
     axes.set_xticks(xs, titles, rotation=30 * slanted, ha="left" if slanted else "center")
     axes.set_yticks(ys, [marked_name(entry) for entry in entries])
     axes.set(xlim=(-0.5, xs[-1] + 0.5), ylim=(ys[-1] + 0.5, -0.5))
     view = f"{results.domain.title()}-domain score" if results.domain else "Score"
-    axes.set_xlabel(f"{view} (%) on {results.task.name}")
+    axes.set_xlabel(
+        f"{view} (%) on {results.task.name}" + f", {machines[0]}" * (len(machines) == 1)
+    )
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0)
     return figure
@@ -165,7 +177,7 @@ def distributions(results: Results, entry: Entry) -> Figure:
         axes.set_title(section.machine + f" {section.section}" * (per_machine > 1))
         axes.set_ylabel("" if n % across else "Anomaly score")
         axes.locator_params(axis="y", nbins=4, steps=[1, 2, 5, 10])
-        if section.scores.min() > 0 and section.scores.max() > 20 * np.median(section.scores):
+        if section.scores.min() > 0 and section.scores.max() > 10 * np.median(section.scores):
             axes.set_yscale("log")  # or a few distances would flatten all the rest
             axes.yaxis.set(major_formatter="{x:g}", minor_formatter="")
         axes.tick_params(axis="x", length=0)

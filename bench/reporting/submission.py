@@ -18,7 +18,7 @@ from bench.evaluation.discovery import DECISIONS, SCORES, Folders, Found, discov
 from bench.evaluation.labels import Labels
 from bench.evaluation.reading import Reader, Scored, describe
 from bench.evaluation.records import score_file
-from bench.evaluation.result import measure
+from bench.evaluation.result import record_marks
 from bench.evaluation.stored import verified
 
 MOST = 4
@@ -58,7 +58,7 @@ def submit(
     files = {f"{stem}.technical_report.pdf": Path(report).read_bytes()} if report else {}
     for number, run in enumerate(found, 1):
         name, scored = f"{stem}_{number}", _whole(run, reader)
-        marks = [mark for mark in measure(run, scored, task).marks if mark != "altered"]
+        marks = record_marks(run.record, run.record.machines.values() if run.record else ())
         note(f"{name}: {run.folder}" + (f" [{', '.join(marks)}]" if marks else ""))
         metadata = _merged(_metadata(run, marks), extra)
         metadata = _merged(metadata, {"submission": {"label": name}})

@@ -37,6 +37,11 @@ class Group:
         marks = ", ".join(mark for mark in self.marks if mark != "reported")
         return f"{kind}: {marks}" if marks else kind
 
+    @property
+    def gaps(self) -> list[str]:
+        """What all of its rows lack."""
+        return [gap for gap in self.rows[0].gaps if all(gap in row.gaps for row in self.rows)]
+
     def rank(self, row: Row) -> int | None:
         """Equal scores share a rank."""
         better = sum(other.score.mean > row.score.mean + 1e-12 for other in self.rows)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from bench.reporting.boards.board import Board
 from bench.reporting.boards.rows import Row
 
-LEFT, RIGHT, TOP = 56, 640, 12  # of the plot; names stand to its right
+LEFT, RIGHT, TOP = 56, 700, 12  # of the plot; names stand to its right
 LINE = 17
 _TIMES = {
     0.01: "0.01 s", 0.1: "0.1 s", 1: "1 s", 10: "10 s", 60: "1 min", 600: "10 min", 3600: "1 h",
@@ -66,7 +66,7 @@ def chart(board: Board) -> Chart | None:
     if not timed:
         return None
     timed.sort(key=lambda pair: -round(pair[0].score.mean, 12))
-    bottom = TOP + max(240, LINE * (len(timed) + 1))
+    bottom = TOP + max(200, 26 * len(timed))
     scale = Scale.around([row for row, _ in timed], bottom, TOP)
     seconds = [min(max(row.seconds or 0, min(_TIMES)), max(_TIMES)) for row, _ in timed]
     first = max((time for time in _TIMES if time < min(seconds)), default=min(_TIMES))

@@ -30,7 +30,8 @@ def _group(board: Board, group: Group) -> Iterator[str]:
     if len(machines) > 1:
         rows = [[row.name, *(_score_on(row, machine) for machine in machines)] for row in detailed]
         yield marked_table(["Score by machine", *machines], [rows], "markdown")
-    notes = (f"{row.name}: {' '.join(row.notes)}" for row in group.rows if row.notes)
+    texts = ((row.name, " ".join((*row.gaps, *row.notes))) for row in group.rows)
+    notes = (f"{name}: {text}" for name, text in texts if text)
     yield "\n".join(f"- {remarks([line], 'markdown')}" for line in notes)
 
 

@@ -30,6 +30,7 @@ class Row:
     seconds: float | None = None  # per seed, for all machines
     origin: str = ""  # the hardware, or the publication
     notes: tuple[str, ...] = ()
+    gaps: tuple[str, ...] = ()  # what makes it partial
 
     @property
     def size(self) -> str:
@@ -66,7 +67,8 @@ def measured_row(entry: Entry, task: Task) -> Row:
         max(counts, default=None),
         round(statistics.fmean(record.seconds for record in records), 6),
         "; ".join(dict.fromkeys(filter(None, (_hardware(run) for _, run in runs)))),
-        (*(f"{gap[0].upper()}{gap[1:]}." for gap in entry.first.gaps), *_notes(runs)),
+        tuple(_notes(runs)),
+        tuple(f"{gap[0].upper()}{gap[1:]}." for gap in entry.first.gaps),
     )
 
 
