@@ -9,10 +9,51 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bench.common.errors import BenchError as BenchError
+    from bench.common.messages import note as note
+    from bench.data.simulation import simulate as simulate
+    from bench.evaluation.results import evaluate as evaluate
+    from bench.features.spectra import HOP as HOP
+    from bench.features.spectra import Padding as Padding
+    from bench.features.spectra import log_mel as log_mel
+    from bench.features.spectra import mel_filters as mel_filters
+    from bench.features.spectra import power_spectrogram as power_spectrogram
+    from bench.features.windows import Windows as Windows
+    from bench.features.windows import tile as tile
+    from bench.features.windows import windows as windows
+    from bench.plugin.checkpoint import Checkpoint as Checkpoint
+    from bench.plugin.clips import Clips as Clips
+    from bench.plugin.context import progress as progress
+    from bench.plugin.context import random_state as random_state
+    from bench.plugin.context import record_precision as record_precision
+    from bench.plugin.settings import Amount as Amount
+    from bench.plugin.settings import Count as Count
+    from bench.plugin.settings import Weights as Weights
+    from bench.plugin.settings import Whole as Whole
+    from bench.plugin.stage import clip_stage as clip_stage
+    from bench.plugin.stage import stage as stage
+    from bench.plugin.system import System as System
+    from bench.plugin.weights import pretrained as pretrained
+    from bench.running.conformance import check as check
+    from bench.running.runs import run as run
 
-_HOMES = {
-    "BenchError": "common.errors",
+_EXPORTS = {
+    "common.errors": ["BenchError"],
+    "common.messages": ["note"],
+    "data.simulation": ["simulate"],
+    "evaluation.results": ["evaluate"],
+    "features.spectra": ["HOP", "Padding", "log_mel", "mel_filters", "power_spectrogram"],
+    "features.windows": ["Windows", "tile", "windows"],
+    "plugin.checkpoint": ["Checkpoint"],
+    "plugin.clips": ["Clips"],
+    "plugin.context": ["progress", "random_state", "record_precision"],
+    "plugin.settings": ["Amount", "Count", "Weights", "Whole"],
+    "plugin.stage": ["clip_stage", "stage"],
+    "plugin.system": ["System"],
+    "plugin.weights": ["pretrained"],
+    "running.conformance": ["check"],
+    "running.runs": ["run"],
 }
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = list(_HOMES)
 
 

@@ -23,3 +23,20 @@ table_format = click.option(
     default="table",
     show_default=True,
 )
+device = click.option("--device", metavar="cpu|cuda|cuda:N", help="[default: the best present]")
+
+
+def _assignments(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict:
+    from bench.plugin.settings import split_assignments
+
+    return {key: value for text in given for key, value in split_assignments(text).items()}
+
+
+settings = click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    callback=_assignments,
+    metavar="KEY=VALUE",
+    help="For every named system that has the setting (repeatable).",
+)

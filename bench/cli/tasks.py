@@ -1,0 +1,17 @@
+import click
+
+from bench.cli import options
+
+
+@click.command("tasks", short_help="List the tasks.")
+@options.table_format
+def command(style: str) -> None:
+    """List the tasks, with their sections and machines."""
+    from bench.data.editions import TASKS
+    from bench.reporting.formats import rows_text
+
+    rows = [
+        [task.name, " ".join(task.sections), " ".join(task.machines) or "your own recordings"]
+        for task in TASKS.values()
+    ]
+    click.echo(rows_text(["task", "sections", "machines"], rows, style))

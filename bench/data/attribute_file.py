@@ -1,0 +1,87 @@
+"""The optional attributes.csv beside one's own recordings: a domain and attributes per file."""
+
+import csv
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+import pandas as pd
+
+from bench.common.errors import BenchError, some
+from bench.common.files import visible
+from bench.common.messages import note
+from bench.data.audio import EXTENSIONS
+from bench.data.editions import DOMAINS
+
+_FILE_TITLES = ("file", "file_name", "filename", "path", "name", "clip", "recording")
+
+
+def described(table: pd.DataFrame, folder: Path) -> pd.DataFrame:
+    """The table with what the machine's attributes.csv, or else the one above it, says."""
+    files = (f for f in [*visible(folder), *visible(folder.parent)] if f.is_file())
+    path = next((f for f in files if f.name.lower() == "attributes.csv"), None)
+    if path is None or table.empty:
+        return table
+    recordings = _by_name(table)
+    domains, attributes, seen, unknown = list(table.domain), list(table.attributes), {}, []
+    for line, name, values in _rows(path):
+        found = recordings.get(_plain(name), [])
+        if len(found) > 1:
+            paths = some(table.path.iloc[found], 2)
+            raise BenchError(f"{path}, row {line}: {name} could be {paths}. Give its folder too.")
+        if not found:
+            unknown.append(name)
+        elif seen.setdefault(found[0], values) != values:
+            raise BenchError(f"{path}, row {line}: {name} is described twice. Keep one row.")
+        elif (domain := values.get("domain", "source").lower()) not in DOMAINS:
+            raise BenchError(f"{path}, row {line}: the domain is source or target, not {domain!r}.")
+        else:
+            domains[found[0]] = domain
+            attributes[found[0]] = {k: v for k, v in values.items() if k != "domain"}
+    if unknown and path.parent == folder:
+        if not seen:
+            raise BenchError(
+                f"{path} names none of the recordings in {folder}: {some(unknown, 3)}."
+            )
+        note(f"{path} names recordings that are not there: {some(unknown, 3)}.")
+    return table.assign(domain=pd.Series(domains, dtype=object), attributes=attributes)
+
+
+def _rows(path: Path) -> Iterator[tuple[int, str, dict[str, str]]]:
+    """Each row's number, file name and filled cells. The header is the row with a `file` column."""
+    lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    for skipped, line in enumerate(lines[:100]):
+        for delimiter in ",;\t|":
+            header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            titles = [title.strip().lower().replace(" ", "_") for title in header]
+            key = next((title for title in _FILE_TITLES if title in titles), None)
+            if key is None or len(titles) < 2:
+                continue
+            reader = csv.reader(lines[skipped + 1 :], delimiter=delimiter, skipinitialspace=True)
+            for row in reader:
+                number = skipped + 1 + reader.line_num
+                if any(cell.strip() for cell in row[len(titles) :]):
+                    raise BenchError(f"{path}, row {number} has more cells than the header.")
+                cells = {t: c.strip() for t, c in zip(titles, row, strict=False) if t and c.strip()}
+                if cells:
+                    yield number, cells.pop(key, ""), cells
+            return
+    raise BenchError(
+        f"{path} needs a header with a column `file`, beside `domain` or attributes, in UTF-8."
+    )
+
+
+def _by_name(table: pd.DataFrame) -> dict[str, list[int]]:
+    """Rows by every ending of their path, from the file's name alone up."""
+    found = defaultdict(list)
+    for row, path in enumerate(table.path):
+        parts = _plain(path.absolute().as_posix()).split("/")
+        for start in range(len(parts)):
+            found["/".join(parts[start:])].append(row)
+    return found
+
+
+def _plain(name: str) -> str:
+    path = PurePosixPath(unicodedata.normalize("NFC", name).replace("\\", "/").casefold())
+    return str(path.with_suffix("") if path.suffix in EXTENSIONS else path)

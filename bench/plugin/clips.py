@@ -1,0 +1,155 @@
+"""A system's view of the data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from bench.common.errors import BenchError
+from bench.common.files import digest
+from bench.data.audio import Excerpt
+from bench.data.editions import Task
+from bench.features.spectra import HOP, Padding, log_mel
+from bench.features.windows import Windows
+
+# Paths spell out labels, so no Clips object holds one: it has keys into this table.
+_EXCERPTS: dict[str, Excerpt] = {}
+_LENGTHS: dict[str, int] = {}
+
+
+class Clips:
+    """Some clips of audio, with what a system may know of them.
+
+    `table` has a row per clip. Training clips have machine, section, domain and attributes (a
+    dict). Test clips have machine and section, and the domain where the edition gives it.
+    """
+
+    def __init__(
+        self,
+        table: pd.DataFrame,
+        keys: Sequence[str],
+        rate: int,
+        device: torch.device,
+        related: dict[str, Any] | None = None,
+    ) -> None:
+        self.table = table.reset_index(drop=True)
+        self.keys = list(keys)  # digests of the clips' audio
+        self.rate = rate
+        self.device = device
+        self._related = related or {}
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __repr__(self) -> str:
+        return f"<Clips: {len(self)} of {', '.join(self.table.machine.unique())}>"
+
+    def __getitem__(self, which: Any) -> Clips:
+        """The clips at a slice, at positions, or where a mask is true."""
+        which = which.cpu().numpy() if isinstance(which, torch.Tensor) else which
+        rows = np.atleast_1d(np.arange(len(self))[which])
+        keys = [self.keys[row] for row in rows]
+        return Clips(self.table.iloc[rows], keys, self.rate, self.device, self._related)
+
+    def __add__(self, other: Clips) -> Clips:
+        table = pd.concat([self.table, other.table])
+        return Clips(table, self.keys + other.keys, self.rate, self.device)
+
+    def batches(self, size: int) -> Iterator[Clips]:
+        """The clips in turn, `size` at a time, so that not all are in memory at once."""
+        return (self[start : start + size] for start in range(0, len(self), size))
+
+    def lengths(self) -> np.ndarray:
+        """Each clip's number of samples."""
+        return np.array([_LENGTHS[key] for key in self.keys], dtype=np.int64)
+
+    def waveforms(self) -> list[torch.Tensor]:
+        """A tensor of samples per clip, at `rate`. Clips may differ in length."""
+        return [torch.from_numpy(_EXCERPTS[key].read()).to(self.device) for key in self.keys]
+
+    def map(
+        self, function: Callable[[torch.Tensor], Iterable[torch.Tensor]], batch: int | None = None
+    ) -> Iterator[torch.Tensor]:
+        """A result per clip from `function`, which takes (clips, samples) of equal length."""
+        batch = batch or (8 if self.device.type == "cpu" else 64)  # what a CPU's cache holds
+        with ThreadPoolExecutor(1) as reader:  # the next batch is decoded while this one is used
+            coming = reader.submit(_decode, self.keys[:batch])
+            for start in range(batch, len(self) + batch, batch):
+                decoded = coming.result()
+                coming = reader.submit(_decode, self.keys[start : start + batch])
+                for equally_long in decoded:
+                    yield from function(equally_long.to(self.device))
+
+    def log_mel(
+        self, bands: int = 128, fft: int = 1024, hop: int = HOP, padding: Padding = "zeros"
+    ) -> list[torch.Tensor]:
+        """A tensor per clip, frames by bands, in dB: the official baselines' features."""
+        return list(self.map(lambda batch: log_mel(batch, self.rate, bands, fft, hop, padding)))
+
+    def windows(
+        self, length: int, hop: int = 1, bands: int = 128, padding: Padding = "zeros"
+    ) -> Windows:
+        """The clips' log-mels as windows of `length` frames, to draw training batches from."""
+        mels = self.map(lambda batch: log_mel(batch, self.rate, bands, padding=padding))
+        return Windows(mels, 1 + self.lengths() // HOP, length, hop)
+
+    def attributes(self) -> pd.DataFrame:
+        """Training clips' attributes, a column each; missing where a clip lacks that one."""
+        return pd.DataFrame(list(self.table.attributes), index=self.table.index, dtype=object)
+
+    def others(self) -> Clips:
+        """The other training clips that the system declared with `others = ...`."""
+        if "others" not in self._related:
+            raise BenchError(
+                "others() is for training clips, in a system that declares what it reads: add"
+                ' `others = "task"` (or "dev", or "all") to the class.'
+            )
+        return self._related["others"]
+
+    def pool(self) -> Clips:
+        """All the declared clips, these too if they belong: the same for every machine of a task,
+        so that a stage which takes them is computed once."""
+        joined = self.others() + (self if self._related["own_in_pool"] else self[:0])
+        return joined[joined.table.sort_values(["machine", "section"], kind="stable").index]
+
+    def supplemental(self) -> Clips:
+        """The machine's supplemental clips (2025: clean machine sound or noise); else empty."""
+        return self._related.get("supplemental", self[:0])
+
+    def fingerprint(self) -> str:
+        return digest([self.keys, self.table.to_json(orient="split", index=False)])
+
+
+def training_clips(table: pd.DataFrame, rate: int, device: torch.device, **related: Any) -> Clips:
+    """Rows of a clip table as training clips; `related` is what `others` and the like give."""
+    known = table[["machine", "section", "domain", "attributes"]]
+    return Clips(known, _register(table), rate, device, related)
+
+
+def blind_clips(
+    table: pd.DataFrame, task: Task, rate: int, device: torch.device
+) -> tuple[Clips, np.ndarray]:
+    """Rows as test clips, and the row of each. The order is that of their audio's digests."""
+    known = table[["machine", "section", "domain"] if task.domain_given else ["machine", "section"]]
+    keys = _register(table)
+    order = np.argsort(keys, kind="stable")
+    return Clips(known.iloc[order].copy(), [keys[row] for row in order], rate, device), order
+
+
+def _register(table: pd.DataFrame) -> list[str]:
+    keys = [excerpt.key for excerpt in table.excerpt]
+    _EXCERPTS.update(zip(keys, table.excerpt, strict=True))
+    for key, excerpt, file_rate in zip(keys, table.excerpt, table.rate, strict=True):
+        _LENGTHS[key] = -(-(excerpt.stop - excerpt.start) * excerpt.rate // file_rate)
+    return keys
+
+
+def _decode(keys: list[str]) -> list[torch.Tensor]:
+    decoded = (_EXCERPTS[key].read() for key in keys)
+    return [torch.from_numpy(np.stack(list(same))) for _, same in groupby(decoded, key=len)]

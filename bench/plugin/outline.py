@@ -1,0 +1,88 @@
+"""A plugin's classes, rebuilt from its syntax tree without running it.
+
+Importing a system imports torch, which takes seconds. An outline has the real class's bases,
+docstring and literal attributes, with empty methods: enough to list systems, check settings and
+see that a run is already done.
+"""
+
+import ast
+import re
+from typing import Any
+
+from bench.plugin.settings import TYPE_NAMES
+from bench.plugin.sources import Module
+from bench.plugin.system import System
+
+
+class NotLiteralError(Exception):
+    """Only running the module can tell what its systems are."""
+
+
+def outline(module: Module) -> list[type[System]]:
+    """The systems that the module defines."""
+    classes = (_build(module, node) for node in module.tree.body if isinstance(node, ast.ClassDef))
+    return [found for found in classes if found]
+
+
+def comments(module: Module) -> dict[tuple[str, str], str]:
+    """The comment beside each class attribute, by class and attribute: a setting's help."""
+    lines = module.text.splitlines()
+    return {
+        (node.name, line.target.id): re.sub(r"^\s*#\s*", "", rest.decode(errors="replace"))
+        for node in module.tree.body
+        if isinstance(node, ast.ClassDef)
+        for line in node.body
+        if isinstance(line, ast.AnnAssign) and isinstance(line.target, ast.Name)
+        if (rest := lines[(line.end_lineno or 0) - 1][line.end_col_offset :])
+    }
+
+
+def _resolve(module: Module, name: str) -> type[System] | None:
+    """The system that a name in the module stands for; None if it is something else."""
+    for node in reversed(module.tree.body):
+        if isinstance(node, ast.ClassDef) and node.name == name:
+            return _build(module, node)
+        for alias in node.names if isinstance(node, ast.ImportFrom) else ():
+            if (alias.asname or alias.name) == name:
+                origin = module.absolute(node)  # type: ignore[arg-type]
+                if origin.partition(".")[0] == "bench":
+                    return System if alias.name == "System" else None
+                source = module.imported(origin) if origin else None
+                return _resolve(source, alias.name) if source else None
+    return None
+
+
+def _build(module: Module, node: ast.ClassDef) -> type[System] | None:
+    names = [ast.unparse(base) for base in node.bases]
+    bases = [System if name == "bench.System" else _resolve(module, name) for name in names]
+    if not any(bases):
+        if any(target == "name" for line in node.body for target in _targets(line)):
+            raise NotLiteralError  # it may be a system, by a base that we cannot follow
+        return None
+    if not all(bases) or node.decorator_list or node.keywords:
+        raise NotLiteralError
+    hints: dict[str, Any] = {}
+    body = {"__doc__": ast.get_docstring(node), "__module__": module.name, "__annotations__": hints}
+    for line in node.body:
+        try:
+            body |= _member(line, hints)
+        except (ValueError, NameError, TypeError):
+            raise NotLiteralError from None
+    return type(node.name, tuple(filter(None, bases)), body)
+
+
+def _member(line: ast.stmt, hints: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(line, ast.FunctionDef):
+        return {line.name: lambda: None}
+    if isinstance(line, ast.Expr | ast.Pass) or getattr(line, "value", ...) is None:
+        return {}
+    if not isinstance(line, ast.Assign | ast.AnnAssign) or not _targets(line):
+        raise ValueError(line)
+    if isinstance(line, ast.AnnAssign):
+        hints[_targets(line)[0]] = eval(ast.unparse(line.annotation), dict(TYPE_NAMES))
+    return dict.fromkeys(_targets(line), ast.literal_eval(line.value))  # type: ignore[arg-type]
+
+
+def _targets(line: ast.stmt) -> list[str]:
+    targets = [line.target] if isinstance(line, ast.AnnAssign) else getattr(line, "targets", [])
+    return [target.id for target in targets if isinstance(target, ast.Name)]

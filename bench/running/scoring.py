@@ -1,0 +1,99 @@
+"""One system's life: built, fitted and asked for scores, seeing only what the rules allow."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+
+from bench.common.errors import BenchError
+from bench.plugin.clips import Clips, blind_clips, training_clips
+from bench.plugin.context import current
+from bench.plugin.system import System
+from bench.running.plan import Job
+
+FOLDS = 5
+ENOUGH_LEFT_OUT = 200  # segments: no further folds are run once this many have a score
+
+
+@dataclass(frozen=True)
+class Fitted:
+    job: Job
+    system: System
+    train: Clips
+
+    def blind(self, rows: pd.DataFrame) -> tuple[Clips, np.ndarray]:
+        return blind_clips(rows, self.job.machine.task, self.train.rate, self.train.device)
+
+    def scores(self, rows: pd.DataFrame) -> np.ndarray:
+        """The scores of rows of a clip table, in the table's order."""
+        clips, order = self.blind(rows)
+        return checked(self.system.score(clips), rows.name.iloc[order], "score")[np.argsort(order)]
+
+    def training_scores(self) -> np.ndarray:
+        names = self.job.machine.split("train").name
+        return checked(self.system.training_scores(self.train), names, "training_scores")
+
+
+def fit(job: Job, rows: pd.DataFrame | None = None) -> Fitted:
+    """The job's system, fitted on its machine's training clips, or on some of them."""
+    machine, context, kind = job.machine, current(), job.load()
+    rate, device = machine.table.excerpt.iloc[0].rate, context.device
+    related: dict = {"supplemental": training_clips(machine.split("supplemental"), rate, device)}
+    if job.others is not None:
+        foreign = [m.table for m in job.others if (m.task, m.name) != (machine.task, machine.name)]
+        others = pd.concat(foreign) if foreign else machine.table.iloc[:0]
+        related["others"] = training_clips(others, rate, device)
+        related["own_in_pool"] = len(foreign) < len(job.others) or not foreign
+    train = training_clips(
+        machine.split("train") if rows is None else rows, rate, device, **related
+    )
+    system = kind.__new__(kind)  # so that an __init__ of its own already sees its settings
+    given = {"device": device, "seed": context.seed, "task": machine.task, "machine": machine.name}
+    vars(system).update(job.overrides | given)
+    kind.__init__(system)
+    system.fit(train[:])
+    return Fitted(job, system, train)
+
+
+def left_out_scores(job: Job) -> pd.DataFrame:
+    """Training segments, scored by fits that never heard their recording.
+
+    Segments of one recording are too alike to set a threshold by. A lone recording is left out a
+    stretch at a time.
+    """
+    rows = job.machine.split("train")
+    if len(rows) < 2:
+        raise BenchError(
+            f"{job.machine.folder} has one short training recording, and a threshold needs some to"
+            " leave out. Add recordings, or give a shorter --segment."
+        )
+    recording = pd.factorize(rows.name)[0]
+    fold = recording % FOLDS if recording.any() else np.arange(len(rows)) * FOLDS // len(rows)
+    scored: list[pd.DataFrame] = []
+    for number in np.unique(fold):
+        if sum(map(len, scored)) < ENOUGH_LEFT_OUT:
+            left_out = rows[fold == number]
+            scored.append(left_out.assign(score=fit(job, rows[fold != number]).scores(left_out)))
+    return pd.concat(scored).sort_index()
+
+
+def checked(scores: object, names: pd.Series, method: str) -> np.ndarray:
+    """What a system returned, as one finite float64 per clip."""
+    if isinstance(scores, list | tuple):
+        scores = [s.detach().cpu().tolist() if isinstance(s, torch.Tensor) else s for s in scores]
+    elif isinstance(scores, torch.Tensor):
+        scores = scores.detach().cpu().double().numpy()
+    try:
+        values = np.asarray(scores, dtype=np.float64) if scores is not None else np.empty(0)
+    except (TypeError, ValueError):
+        raise BenchError(f"{method}() must return numbers, not {type(scores).__name__}.") from None
+    if values.shape not in ((len(names),), (len(names), 1)):
+        got = f"{len(values)} scores" if values.ndim == 1 else f"shape {values.shape}"
+        raise BenchError(f"{method}() returned {got} for {len(names)} clips; give one per clip.")
+    if (bad := ~np.isfinite(values.ravel())).any():
+        raise BenchError(
+            f"{method}() returned NaN or infinity for {bad.sum()} of {len(names)} clips, such as"
+            f" {names[bad].iloc[0]}. Scores must be finite."
+        )
+    return values.ravel()

@@ -1,0 +1,88 @@
+"""The same plan as a Slurm job array, through submitit."""
+
+import shlex
+import shutil
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+from bench.common.errors import BenchError
+from bench.common.files import cache_folder
+from bench.common.messages import note
+from bench.running import status
+from bench.running.plan import Job, import_plugins, sharing
+
+REQUEUES = 100  # after a time-out; each goes on from the last checkpoint
+
+
+@dataclass(frozen=True)
+class Slurm:
+    """`options` are sbatch's long options, `setup` shell lines to run before each job."""
+
+    options: dict[str, str] = field(default_factory=dict)
+    setup: Sequence[str] = ()
+    wait: bool = False
+
+
+def submit(
+    jobs: list[Job], slurm: Slurm, logs: Path, device: str | None, threads: int | None
+) -> None:
+    try:
+        import submitit
+    except ImportError:
+        raise BenchError("--slurm needs submitit: run `pip install submitit`.") from None
+    if not shutil.which("sbatch"):
+        raise BenchError("--slurm needs Slurm, and there is no sbatch on the PATH.")
+    import_plugins(jobs)
+    given = {name.lstrip("-").replace("_", "-"): value for name, value in slurm.options.items()}
+    memory = {"mem": f"{ceil(1024 * max(job.memory_gb for job in jobs)) + 512}M"}
+    options = {"job-name": "dcase-bench", "cpus-per-task": str(threads or 1)}
+    options |= ({} if any(name.startswith("mem") for name in given) else memory) | given
+    executor = submitit.SlurmExecutor(logs, max_num_timeout=REQUEUES)
+    executor.update_parameters(
+        time=options.pop("time", "240"),
+        array_parallelism=int(options.pop("array-parallelism", 256)),
+        additional_parameters={name: value or True for name, value in options.items()},
+        setup=[f"export DCASE_BENCH_CACHE={shlex.quote(str(cache_folder()))}", *slurm.setup],
+        stderr_to_stdout=True,
+    )
+    units = sharing(jobs)
+    try:
+        tasks = executor.submit_array([_Task(unit, device, threads) for unit in units])
+    except submitit.core.utils.FailedJobError as error:
+        raise BenchError(f"Slurm refused the jobs: {str(error).strip()}") from None
+    for unit, task in zip(units, tasks, strict=True):
+        for job in unit:
+            status.record_submission(job, task.job_id, task.paths.stdout)
+    note(f"Submitted {len(jobs)} runs as Slurm job {tasks[0].job_id.partition('_')[0]}.")
+
+
+def wait(jobs: list[Job]) -> None:
+    pause = 1.0
+    while any(found.state == status.QUEUED for found in status.statuses(jobs)):
+        time.sleep(pause := min(60, 1.1 * pause))
+
+
+@dataclass
+class _Task:
+    jobs: list[Job]
+    device: str | None
+    threads: int | None
+
+    def __call__(self) -> None:
+        from bench.running.display import Display
+        from bench.running.schedule import execute
+
+        with Display(len(self.jobs)) as display:
+            execute(self.jobs, self.device, 1, self.threads, display)
+        if display.failures:
+            raise BenchError("\n".join(display.failures.values()))
+
+    def checkpoint(self) -> Any:
+        """submitit calls this on pre-emption and before the time limit, then requeues the result."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)

@@ -1,0 +1,66 @@
+"""Systems as the user names them, with their settings: `mine.py:mixup=0,k=4`."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bench.common.errors import BenchError, choose
+from bench.plugin.registry import Plugin, find
+from bench.plugin.settings import as_text, setting_name, split_assignments
+from bench.plugin.system import System
+
+Named = str | Path | type[System]
+
+
+@dataclass(frozen=True)
+class Variant:
+    plugin: Plugin
+    preset: str
+    changed: dict[str, Any]  # what differs from the preset, in the order of the class
+
+    @property
+    def name(self) -> str:
+        changes = ",".join(f"{name}={as_text(value)}" for name, value in self.changed.items())
+        return f"{self.plugin.name}:{changes}" if changes else self.plugin.name
+
+    @property
+    def overrides(self) -> dict[str, Any]:
+        """What differs from the class's own defaults."""
+        return (self.plugin.shape.quick if self.preset == "quick" else {}) | self.changed
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: s.default for name, s in self.plugin.settings.items()} | self.overrides
+
+
+def variants(systems: Sequence[Named], shared: Mapping[str, Any], preset: str) -> list[Variant]:
+    """`shared` settings go to every system that has them; a system's own come before them."""
+    preset = choose("preset", preset, ["paper", "quick"])
+    named = [(plugin, own) for name, own in map(_split, systems) for plugin in find(name)]
+    known = list(dict.fromkeys(name for plugin, _ in named for name in plugin.settings))
+    owners = " or ".join(dict.fromkeys(plugin.name for plugin, _ in named))
+    shared = {setting_name(name, known, owners): value for name, value in shared.items()}
+    found: dict[str, Variant] = {}
+    for plugin, own in named:
+        own = {setting_name(k, list(plugin.settings), plugin.name): v for k, v in own.items()}
+        variant = _variant(plugin, preset, shared | own)
+        if found.setdefault(variant.name, variant).plugin.source != plugin.source:
+            raise BenchError(f"Two different systems are named {plugin.name}. Rename one.")
+    return list(found.values())
+
+
+def _split(system: Named) -> tuple[Named, dict[str, str]]:
+    # Two characters before the colon, so that a Windows drive is not taken for a system.
+    found = (
+        re.fullmatch(r"(..+?):([^/\\]*?=.*|[\w-]*)", system) if isinstance(system, str) else None
+    )
+    return (found[1], split_assignments(found[2])) if found else (system, {})
+
+
+def _variant(plugin: Plugin, preset: str, given: Mapping[str, Any]) -> Variant:
+    preset = preset if plugin.shape.quick else "paper"  # with no quick preset nothing is shortened
+    base = Variant(plugin, preset, {}).settings
+    values = {name: s.parse(given[name]) for name, s in plugin.settings.items() if name in given}
+    return Variant(plugin, preset, {name: v for name, v in values.items() if v != base[name]})

@@ -1,0 +1,163 @@
+"""Doing jobs in this process: from a fitted system to its stored files and record."""
+
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import redirect_stdout, suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import safetensors.numpy
+import torch
+from filelock import FileLock
+
+from bench.common.errors import BenchError
+from bench.common.files import cache_folder, file_digest
+from bench.data.audio import probe
+from bench.data.layout import provenance_of
+from bench.evaluation.alarms import segment_files
+from bench.evaluation.records import MachineRecord
+from bench.evaluation.run_files import run_files, threshold
+from bench.plugin import sources
+from bench.plugin.checkpoint import Deferred
+from bench.plugin.context import Context, scope
+from bench.plugin.faults import blamed_on
+from bench.running import hardware, status, store
+from bench.running.events import Event, Failed, Finished, Step
+from bench.running.plan import Job, inputs
+from bench.running.scoring import Fitted, fit, left_out_scores
+
+_LATE_IMPORTS: dict[str, dict[str, str]] = defaultdict(dict)  # by plugin, in this process
+
+
+def work(jobs: list[Job], device: str, threads: int, tell: Callable[[Event], None]) -> None:
+    """Do the jobs in turn. One that fails is reported, and does not cost the others."""
+    place = torch.device(device)
+    if place.type == "cuda":
+        torch.cuda.set_device(place)
+    together = place.type == "cuda" and len({(j.machine.name, j.record.seed) for j in jobs}) > 1
+    with hardware.threads(threads), redirect_stdout(sys.stderr):
+        if together:
+            jobs = _do_loops_together(jobs, place, tell)
+        for job in jobs:
+            _attempt(job, place, tell)
+
+
+def _do_loops_together(
+    jobs: list[Job], device: torch.device, tell: Callable[[Event], None]
+) -> list[Job]:
+    """Start the jobs, train the small networks of all at once, and give the jobs still to finish."""
+    waiting: list[Job] = []
+    loops: dict[Callable, dict[Path, object]] = defaultdict(dict)
+    for job in jobs:
+        try:
+            _attempt(job, device, tell, may_defer=True)
+        except Deferred as deferred:
+            waiting.append(job)
+            loops[deferred.finish].setdefault(deferred.path, deferred.work)
+    context = Context(device=device, report=lambda *step: tell(Step("several runs", *step)))
+    for finish, works in loops.items():
+        # What is not done here, for whatever reason, each job then does or reports on its own.
+        with suppress(Exception), scope(context, "together"):
+            finish(list(works.values()))
+    return waiting
+
+
+def _attempt(
+    job: Job, device: torch.device, tell: Callable[[Event], None], may_defer: bool = False
+) -> None:
+    context = Context(
+        job.record.seed,
+        device,
+        job.options.fresh_since,
+        lambda *step: tell(Step(str(job), *step)),
+        may_defer=may_defer,
+    )
+    tell(Step(str(job), "starting", 0, 0))
+    try:
+        with blamed_on(str(job)), FileLock(cache_folder() / "locks" / job.key):
+            # Another command may have done it while this one waited.
+            if store.why_run(job):
+                _check_unchanged(job)
+                store.save(job, *_compute(job, context))
+    except BenchError as error:
+        status.record_failure(job, str(error))
+        tell(Failed(str(job), str(error)))
+    else:
+        status.record_success(job)
+        tell(Finished(str(job)))
+
+
+def _compute(job: Job, context: Context) -> tuple[MachineRecord, dict[str, bytes]]:
+    machine, options, started = job.machine, job.options, time.monotonic()
+    train, test, imported = machine.split("train"), machine.split("test"), set(sys.modules)
+    with scope(context, job.key) as ledger:
+        fitted = fit(job)
+        test = test.assign(score=fitted.scores(test))
+        custom = machine.task.custom
+        train = left_out_scores(job) if custom else train.assign(score=fitted.training_scores())
+        seconds = time.monotonic() - started - ledger.in_stages + sum(ledger.stages.values())
+        embeddings = _embeddings(fitted, test) if options.embeddings else {}
+    test, train = (table.rename(columns={"name": "clip"}) for table in (test, train))
+    limit = threshold(train.score.to_numpy(), options.false_alarm_rate)
+    to_files = segment_files if custom else run_files
+    texts = to_files(machine.task, machine.name, test, train, limit)
+    _LATE_IMPORTS[job.record.source] |= {
+        str(path): file_digest(path) for path in sources.unpinned(set(sys.modules) - imported)
+    }
+    entry = MachineRecord(
+        data=machine.fingerprint,
+        threshold=limit,
+        false_alarm_rate=options.false_alarm_rate,
+        other_data=job.other_data,
+        subset=not (machine.is_whole("train") and machine.is_whole("test")),
+        missing_others=job.missing_others,
+        tuned=fitted.system.tuned,
+        notes=list(fitted.system.notes),
+        parameters=_parameters(fitted),
+        seconds=seconds,
+        stages=ledger.stages,
+        precision=" and ".join(sorted(ledger.precisions)) or "float32",
+        late_imports=_LATE_IMPORTS[job.record.source],
+        archives=provenance_of(machine.folder).get(machine.task.name, {}).get("archives", []),
+        **hardware.description(context.device),
+    )
+    return entry, {name: text.encode() for name, text in texts.items()} | embeddings
+
+
+def _check_unchanged(job: Job) -> None:
+    """A job may wait for days, and must not store scores under a fingerprint that is not theirs."""
+    tables = [machine.table for machine in [job.machine, *(job.others or [])]]
+    planned = {excerpt.path: excerpt.digest for table in tables for excerpt in table.excerpt}
+    named = inputs(job.record.settings | job.overrides)
+    changed = {
+        "its clips": [found.digest for found in probe(list(planned))] != list(planned.values()),
+        "a file that its settings name": not named.items() <= job.record.inputs.items(),
+        "dcase-bench itself": job.harness != sources.harness_digest(),
+    }
+    for what in filter(changed.get, changed):
+        raise BenchError(f"{what} changed after the command was given. Give it again.")
+
+
+def _embeddings(fitted: Fitted, test: pd.DataFrame) -> dict[str, bytes]:
+    clips, order = fitted.blind(test)
+    arrays = {}
+    for title, (vectors, prototypes) in fitted.system.embedding_views(clips).items():
+        arrays[f"clips/{title}"] = _array(vectors)[np.argsort(order)]
+        if prototypes is not None:
+            arrays[f"prototypes/{title}"] = _array(prototypes)
+    titles = [name.removeprefix("clips/") for name in arrays if name.startswith("clips/")]
+    names = {"titles": "\n".join(titles)}
+    return {store.embeddings_file(fitted.job.machine.name): safetensors.numpy.save(arrays, names)}
+
+
+def _array(vectors: torch.Tensor) -> np.ndarray:
+    return torch.as_tensor(vectors).detach().flatten(1).float().cpu().contiguous().numpy()
+
+
+def _parameters(fitted: Fitted) -> int:
+    networks = [v for v in vars(fitted.system).values() if isinstance(v, torch.nn.Module)]
+    learned = sum(weights.numel() for weights in torch.nn.ModuleList(networks).parameters())
+    return learned + fitted.system.frozen_parameters

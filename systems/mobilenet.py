@@ -1,0 +1,94 @@
+"""The official 2021 section classifier, as coded."""
+
+import sys
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bench import Amount, Clips, Count, System, stage
+from systems.parts.adam import Adam
+from systems.parts.classes import identities
+from systems.parts.networks import MobileNet, folded, per_window
+from systems.parts.samplers import shuffled, steps_per_epoch, training_share
+from systems.parts.training import Batch, train
+
+FRAMES, TRAINING_HOP = 64, 8
+EPS = sys.float_info.epsilon
+
+
+@stage
+def trained(
+    clips: Clips,
+    classes: np.ndarray,
+    epochs: int,
+    max_steps: int | None,
+    batch: int,
+    rate: float,
+    momentum: float,
+) -> dict[str, Tensor]:
+    bank = clips.windows(FRAMES, TRAINING_HOP, padding="reflect")
+    # The baseline holds out the last tenth. With one section that is the whole target domain and
+    # entire classes, so there nothing is held out.
+    rows = training_share(len(bank)) if clips.table.section.nunique() > 1 else np.arange(len(bank))
+    starts, labels = bank.starts[rows], classes[bank.clip[rows]]
+    model = MobileNet(int(classes.max()) + 1, momentum).to(clips.device)
+    steps = epochs * steps_per_epoch(len(rows), batch)
+
+    def batches(rng: np.random.Generator) -> Iterator[Batch]:
+        return ((starts[some], labels[some]) for some in shuffled(rng, len(rows), batch))
+
+    def loss(model: nn.Module, starts: Tensor, labels: Tensor) -> Tensor:
+        return nn.functional.cross_entropy(model(bank.take(starts)), labels)
+
+    adam = Adam(rate, eps=1e-7, keras=True)
+    train(model, loss, batches, min(steps, max_steps or steps), adam, mixed_precision=True)
+    return model.state_dict()
+
+
+class SectionClassifier(System):
+    """The official 2021 baseline: how unsure MobileNetV2 is of a clip's own section.
+
+    Where there is one section, operating conditions are the classes, and the best one counts.
+    """
+
+    name = "mobilenet"
+    paper = "The 2021 challenge baseline: arXiv 2106.04492"
+    memory_gb = 2
+    epochs: Count = 20
+    max_steps: Count | None = None  # stop early
+    batch: Count = 32
+    rate: Amount = 0.00001
+    momentum: Amount = 0.001  # of batch norm's running statistics
+    test_hop: Count = 1  # frames between the windows of a test clip
+    formula: Literal["as-coded", "log-odds"] = "as-coded"  # as coded, one logarithm is in the other
+    quick = {"max_steps": 400, "rate": 0.001, "momentum": 0.1, "test_hop": 8}
+
+    def fit(self, train: Clips) -> None:
+        classes, self.notes = identities(train, self.seed)
+        self.sections = train.table.section.groupby(classes).first().to_numpy()  # of each class
+        recipe = (self.epochs, self.max_steps, self.batch, self.rate, self.momentum)
+        self.network = MobileNet(len(self.sections)).to(self.device).eval()
+        self.network.load_state_dict(trained(train, classes, *recipe))
+
+    def score(self, test: Clips) -> Tensor:
+        return self.scores(test, self.test_hop)
+
+    def training_scores(self, train: Clips) -> Tensor:
+        return self.scores(train, TRAINING_HOP)
+
+    def scores(self, clips: Clips, hop: int) -> Tensor:
+        logits = per_window(folded(self.network), clips, FRAMES, hop, "reflect")
+        by_class = torch.stack([self.window_scores(own).mean(dim=0) for own in logits])
+        foreign = torch.as_tensor(clips.table.section.to_numpy()[:, None] != self.sections)
+        return by_class.masked_fill(foreign, torch.inf).amin(dim=1)
+
+    def window_scores(self, logits: Tensor) -> Tensor:
+        """(windows, classes): each window's score, were it of that class."""
+        p = logits.softmax(dim=1).double()
+        against, surprise = (1 - p).clamp(min=EPS), -p.clamp(min=EPS).log()
+        return (
+            (against + surprise).log() if self.formula == "as-coded" else against.log() + surprise
+        )

@@ -1,0 +1,169 @@
+"""Training a prototypical network: episodes, Reptile, outlier exposure and fine-tuning.
+
+Equations and Algorithm 1 are those of Chen, Bondi and Das (2022).
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+from torch.optim.swa_utils import update_bn
+
+from bench import Clips, Windows, stage
+from systems.parts.adam import Adam, Optimiser
+from systems.parts.augmentation import warp_frequencies
+from systems.parts.classes import members
+from systems.parts.losses import outlier_loss, prototype_logits
+from systems.parts.networks import MobileNet
+from systems.parts.samplers import episode
+from systems.parts.training import Batch, train
+
+FRAMES, HOP, DIMS = 64, 8, 128
+CALIBRATION_EPISODES = 24
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The settings of training, as `ProtoNet` and its subclasses explain them."""
+
+    episodes: int
+    ways: int
+    shots: int
+    queries: int
+    windows: int
+    rate: float
+    inner_steps: int | None = None  # None: plain episodic training, without Reptile
+    outlier_weight: float = 0.0
+    outliers: int = 0
+    warp: float = 0.0
+
+    @property
+    def adam(self) -> Adam:
+        return Adam(self.rate, betas=(0.0, 0.999))
+
+
+def episode_loss(
+    model: nn.Module, support: Tensor, query: Tensor, outliers: Tensor, outlier_weight: float
+) -> Tensor:
+    """Equation 3 over the queries, plus outlier exposure.
+
+    `support` and `query` are (ways, windows, frames, bands), `outliers` (windows, frames, bands).
+    """
+    parts = [support.flatten(0, 1), query.flatten(0, 1), outliers]
+    shots, queries, strangers = model(torch.cat(parts)).float().split(list(map(len, parts)))
+    prototypes = shots.unflatten(0, support.shape[:2]).mean(dim=1)
+    labels = torch.arange(len(queries), device=queries.device) // query.shape[1]
+    loss = cross_entropy(prototype_logits(queries, prototypes), labels)
+    if len(outliers):
+        loss = loss + outlier_weight * outlier_loss(prototype_logits(strangers, prototypes))
+    return loss
+
+
+class Reptile:
+    """After every `inner_steps` steps, θ ← θ + ε (θ⁽ᵀ⁾ − θ), with ε falling from 1 to 0."""
+
+    def __init__(self, weights: Tensor, inner_steps: int, steps: int) -> None:
+        self.weights, self.inner_steps, self.steps = weights, inner_steps, steps
+        self.anchor = weights.clone()
+
+    def __call__(self, done: int) -> None:
+        if done % self.inner_steps == 0:
+            epsilon = 1 - (done - self.inner_steps) / self.steps
+            self.weights.copy_(self.anchor.lerp_(self.weights, epsilon))
+
+
+@stage
+def meta_trained(
+    clips: Clips, tasks: list[np.ndarray], strangers: Clips, recipe: Recipe
+) -> dict[str, Tensor]:
+    """Algorithm 1's TRAIN; gives the network and Adam's moments.
+
+    A task is a class number per clip. `strangers` are other machines' clips, and may be empty.
+    """
+    bank = (clips + strangers).windows(FRAMES, HOP, padding="reflect")
+    classes = [members(task) for task in tasks]
+    model = MobileNet(DIMS).to(clips.device)
+    optimiser = Optimiser(model, recipe.adam)
+    foreign = recipe.outliers // 2 if len(strangers) else 0
+
+    def episodes(rng: np.random.Generator, run: int = recipe.inner_steps or 1) -> Iterator[Batch]:
+        while True:
+            for task in rng.permutation(len(tasks)).repeat(run):
+                rows = episode(rng, classes[task], recipe.ways, recipe.shots, recipe.queries)
+                support, query = (
+                    bank.spread(r, recipe.windows, rng).reshape(len(r), -1) for r in rows
+                )
+                yield support, query, *outliers(rng)
+
+    def outliers(rng: np.random.Generator) -> Batch:
+        own = rng.integers(len(clips), size=recipe.outliers - foreign)
+        rows = np.concatenate([own, len(clips) + rng.integers(len(strangers) or 1, size=foreign)])
+        factors = 1 + recipe.warp * rng.choice([-1, 1], len(rows)) * rng.uniform(0.5, 1, len(rows))
+        factors[len(own) :] = 1
+        return bank.spread(rows, recipe.windows, rng).ravel(), factors.repeat(recipe.windows)
+
+    def loss(
+        model: nn.Module, support: Tensor, query: Tensor, starts: Tensor, factors: Tensor
+    ) -> Tensor:
+        warped = warp_frequencies(bank.take(starts), factors)
+        return episode_loss(
+            model, bank.take(support), bank.take(query), warped, recipe.outlier_weight
+        )
+
+    reptile = Reptile(optimiser.weights, recipe.inner_steps or 1, recipe.episodes)
+    train(
+        model, loss, episodes, recipe.episodes, optimiser, mixed_precision=True,
+        after_step=reptile if recipe.inner_steps else None, state={"anchor": reptile.anchor},
+    )  # fmt: skip
+    _calibrate(model, bank, islice(episodes(np.random.default_rng(0), 1), CALIBRATION_EPISODES))
+    return model.state_dict() | optimiser.moments()
+
+
+@stage
+def fine_tuned(
+    state: dict[str, Tensor],
+    shots: Clips,
+    classes: np.ndarray,
+    steps: int,
+    recipe: Recipe,
+    frozen_norms: bool,
+) -> dict[str, Tensor]:
+    """Algorithm 1's INFERENCE, on a copy: the shots are both the support and the query."""
+    bank = shots.windows(FRAMES, HOP, padding="reflect")
+    model = embedder(state, shots.device)
+    optimiser = Optimiser(model, recipe.adam)
+    for name, moment in optimiser.moments().items():
+        moment.copy_(state[name])
+    labels = torch.as_tensor(classes.repeat(recipe.windows), device=shots.device)
+    member = nn.functional.one_hot(labels).float()
+    averaging = (member / member.sum(dim=0)).T[..., None]  # (classes, windows, 1)
+
+    def loss(model: nn.Module, starts: Tensor) -> Tensor:
+        embeddings = model(bank.take(starts))
+        return cross_entropy(
+            prototype_logits(embeddings, (averaging * embeddings).sum(dim=1)), labels
+        )
+
+    def batches(rng: np.random.Generator) -> Iterator[Batch]:
+        while True:
+            yield [bank.spread(np.arange(len(shots)), recipe.windows, rng).ravel()]
+
+    train(model, loss, batches, steps, optimiser, frozen_norms=frozen_norms, label="fine-tuning")
+    return model.state_dict()
+
+
+def embedder(state: dict[str, Tensor], device: torch.device) -> MobileNet:
+    model = MobileNet(DIMS, momentum=0.1).to(device).eval()
+    model.load_state_dict({name: state[name] for name in model.state_dict()})
+    return model
+
+
+def _calibrate(model: nn.Module, bank: Windows, episodes: Iterator[Batch]) -> None:
+    """Batch norm's statistics, measured afresh: those of training belong to the inner loops' weights
+    and not to the ones that are kept."""
+    starts = (np.concatenate([support, query], axis=1).ravel() for support, query, *_ in episodes)
+    update_bn((bank.take(torch.as_tensor(s, device=bank.frames.device)) for s in starts), model)

@@ -1,0 +1,141 @@
+"""Inlier models: from the vectors of normal clips to an anomaly score for any vector."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from systems.parts.neighbours import Neighbours, References
+
+MOST_REFERENCES = 10_000  # beyond that a random sample, so that time grows with the clips alone
+FOLDS = 5
+SMOTE_SHARE, SMOTE_NEIGHBOURS, CENTRES = 0.2, 2, 16
+
+
+@dataclass(frozen=True)
+class Inliers:
+    """An inlier model's settings, as `EmbeddingSystem` explains them."""
+
+    inlier: Literal["knn", "lof", "gmm"] = "knn"
+    metric: Literal["cosine", "euclidean"] = "cosine"
+    neighbours: int | None = None
+    components: int = 2
+    density: int = 0
+    per_domain: bool = False
+    balance: Literal["none", "smote", "kmeans"] = "none"
+    seed: int = 0
+
+
+class InlierModel:
+    """Fitted on (clips, dims), with a mask of the target clips.
+
+    Given (clips, parts, dims), it matches each part on its own and averages their scores.
+    """
+
+    def __init__(self, vectors: Tensor, target: np.ndarray, settings: Inliers) -> None:
+        self.settings, self.vectors, self.target = settings, self.prepared(vectors), target
+        split = settings.per_domain and min(target.sum(), (~target).sum()) > 2
+        self.domains = [~target, target] if split else [np.ones_like(target)]
+        self.models = [
+            [_Model(part[rows], target[rows], settings) for rows in self.domains]
+            for part in self.vectors
+        ]
+
+    def score(self, vectors: Tensor) -> Tensor:
+        return self.combined(self.prepared(vectors), left_out=False)
+
+    def training_scores(self) -> Tensor:
+        """Each training clip's score, from a model that has not seen it."""
+        return self.combined(self.vectors, left_out=True)
+
+    def combined(self, parts: Tensor, left_out: bool) -> Tensor:
+        scores = torch.empty(len(parts), len(self.domains), parts.shape[1], dtype=torch.float64)
+        for vectors, models, by_domain in zip(parts, self.models, scores, strict=True):
+            for model, rows, values in zip(models, self.domains, by_domain, strict=True):
+                unseen = torch.as_tensor(~rows if left_out else np.ones(len(vectors), bool))
+                if left_out:
+                    values[~unseen] = model.left_out
+                if unseen.any():
+                    values[unseen] = model.score(vectors[unseen])
+                if len(self.domains) > 1:
+                    values.sub_(model.left_out.mean()).div_(model.left_out.std() + 1e-12)
+        return scores.amin(dim=1).mean(dim=0)
+
+    def prepared(self, vectors: Tensor) -> Tensor:
+        """(parts, clips, dims)."""
+        vectors = vectors.detach().cpu().double().reshape(len(vectors), -1, vectors.shape[-1])
+        return _on_sphere(vectors.transpose(0, 1), self.settings)
+
+
+class _Model:
+    def __init__(self, vectors: Tensor, target: np.ndarray, settings: Inliers) -> None:
+        # Copies of a clip count once: they would vouch for each other, and make a density zero.
+        self.vectors, self.rows = vectors.unique(dim=0, return_inverse=True)
+        self.target = np.zeros(len(self.vectors), bool)
+        self.target[self.rows.numpy()[target]] = True
+        self.settings = settings
+        self.score = _scorer(_references(self.vectors, self.target, settings), settings)
+
+    @cached_property
+    def left_out(self) -> Tensor:
+        """Leave-one-out for neighbours; five-fold for the models that must be fitted again."""
+        if isinstance(self.score, Neighbours):
+            return self.score(self.vectors, torch.arange(len(self.vectors)))[self.rows]
+        scores = torch.empty(len(self.vectors), dtype=torch.float64)
+        folds = np.random.default_rng(self.settings.seed).permutation(len(scores)) % FOLDS
+        for out in (folds == fold for fold in np.unique(folds)):
+            references = _references(self.vectors[~out], self.target[~out], self.settings)
+            scores[out] = _scorer(references, self.settings)(self.vectors[out])
+        return scores[self.rows]
+
+
+def _scorer(references: References, settings: Inliers) -> Callable[[Tensor], Tensor]:
+    points, cosine = references.vectors.numpy(), settings.metric == "cosine"
+    if settings.inlier == "knn" or len(points) < 3:
+        return Neighbours(references, settings.neighbours or 1, settings.density, cosine)
+    from sklearn.mixture import GaussianMixture
+    from sklearn.neighbors import LocalOutlierFactor
+
+    if settings.inlier == "lof":
+        model = LocalOutlierFactor(min(settings.neighbours or 20, len(points) - 1), novelty=True)
+    else:
+        model = GaussianMixture(min(settings.components, len(points)), random_state=settings.seed)
+    with warnings.catch_warnings(action="ignore"):
+        model.fit(points)
+    return lambda vectors: torch.from_numpy(-model.score_samples(vectors.numpy()))
+
+
+def _references(vectors: Tensor, target: np.ndarray, settings: Inliers) -> References:
+    rng = np.random.default_rng(settings.seed)
+    sources, targets = (
+        torch.as_tensor(np.sort(rng.permutation(np.flatnonzero(mask))[:MOST_REFERENCES]))
+        for mask in (~target, target)
+    )
+    kept, made, origins = torch.cat([sources, targets]), vectors[:0], torch.empty(0, 2).long()
+    wanted = int(SMOTE_SHARE * len(sources)) - len(targets)
+    if settings.balance == "smote" and len(targets) > 1 and wanted > 0:
+        ranked = torch.cdist(vectors[targets], vectors[targets]).argsort(dim=1)
+        first = rng.integers(len(targets), size=wanted)
+        rank = 1 + rng.integers(min(SMOTE_NEIGHBOURS, len(targets) - 1), size=wanted)
+        origins = torch.stack([targets[first], targets[ranked[first, rank]]], dim=1)
+        made = torch.lerp(*vectors[origins.T], torch.as_tensor(rng.random((wanted, 1))))
+    elif settings.balance == "kmeans" and len(sources) > CENTRES:
+        from sklearn.cluster import KMeans
+
+        clusters = KMeans(CENTRES, random_state=settings.seed).fit(vectors[sources].numpy())
+        kept, made = targets, torch.from_numpy(clusters.cluster_centers_)
+        origins = torch.full((CENTRES, 2), -1)
+    return References(
+        torch.cat([vectors[kept], _on_sphere(made, settings)]),
+        torch.cat([kept[:, None].expand(-1, 2), origins]),
+    )
+
+
+def _on_sphere(vectors: Tensor, settings: Inliers) -> Tensor:
+    return normalize(vectors, dim=-1) if settings.metric == "cosine" else vectors

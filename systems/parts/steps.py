@@ -1,0 +1,147 @@
+"""One optimisation step, made fast: compiled in long runs, and a CUDA graph on a GPU."""
+
+import ctypes
+import os
+import platform
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from bench import note, random_state, record_precision
+from systems.parts.adam import Optimiser
+
+Loss = Callable[..., Tensor]  # (model, *tensors) to one number
+Prepare = Callable[..., Sequence[Tensor]]
+
+# Compiling takes 20 s or more and saves about a millisecond a step. The choice goes by the count
+# of steps and not by the clock, so that a run always takes the same numeric path.
+COMPILE_FROM = 20_000
+WARM_UP = 3  # plain steps on each shape of batch before it is captured
+
+
+def plain_only() -> bool:
+    return os.environ.get("DCASE_BENCH_FAST") == "0"
+
+
+class Step:
+    """Called with a batch, it takes one step of the optimiser."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        loss: Loss,
+        optimiser: Optimiser,
+        steps: int,
+        prepare: Prepare | None,
+        mixed_precision: bool,
+    ) -> None:
+        self.model, self.loss, self.optimiser, self.prepare = model, loss, optimiser, prepare
+        self.device = optimiser.weights.device
+        on_gpu = self.device.type == "cuda" and not plain_only()
+        self.bfloat16 = mixed_precision and on_gpu and torch.cuda.is_bf16_supported(False)
+        self.compiled = (
+            _compile(loss, on_gpu) if steps >= COMPILE_FROM and not plain_only() else None
+        )
+        self.usual: Any = None  # the one shape of batch that is compiled for
+        self.graphed = on_gpu
+        self.graphs: dict[Any, tuple[torch.cuda.CUDAGraph, list[Tensor]]] = {}
+        self.seen = Counter[Any]()
+        if on_gpu:
+            record_precision("bfloat16" if self.bfloat16 else "tf32")
+
+    def __call__(self, batch: Sequence[Any]) -> None:
+        tensors = [torch.as_tensor(part) for part in batch]
+        shape = shape_of(tensors)
+        if shape in self.graphs:
+            graph, inputs = self.graphs[shape]
+            for place, tensor in zip(inputs, tensors, strict=True):
+                place.copy_(tensor, non_blocking=True)
+            return graph.replay()
+        tensors = [tensor.to(self.device) for tensor in tensors]
+        self.seen[shape] += 1
+        if self.graphed and self.seen[shape] == WARM_UP:
+            return self.rehearse_and_capture(tensors, shape)
+        return self.plain(tensors, shape)
+
+    def plain(self, tensors: Sequence[Tensor], shape: Any) -> None:
+        tensors = self.prepare(*tensors) if self.prepare else tensors
+        if self.compiled and shape == self.usual:
+            try:
+                return self.descend(self.compiled, tensors)
+            except torch._dynamo.exc.TorchDynamoException as error:
+                reason = str(error).strip().splitlines()[0]
+                note(f"Training goes on more slowly, since it could not be compiled: {reason}")
+                self.compiled = None
+        return self.descend(self.loss, tensors)
+
+    def descend(self, loss: Loss, tensors: Sequence[Tensor]) -> None:
+        with torch.autocast(self.device.type, torch.bfloat16, self.bfloat16, cache_enabled=False):
+            value = loss(self.model, *tensors)
+        parameters = self.optimiser.parameters
+        self.optimiser.update(torch.autograd.grad(value, parameters, materialize_grads=True))
+
+    def rehearse_and_capture(self, tensors: list[Tensor], shape: Any) -> None:
+        """A graph replays GPU work alone: a step that waits for it or draws on the host stays plain."""
+        before = random_state() | {"cuda": None}
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                self.plain(tensors, shape)
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+        waited = any("called a synchronizing" in str(warning.message) for warning in caught or ())
+        self.graphed = not waited and random_state() | {"cuda": None} == before
+        if self.graphed:
+            graph, inputs = torch.cuda.CUDAGraph(), [tensor.clone() for tensor in tensors]
+            pool = next((earlier.pool() for earlier, _ in self.graphs.values()), None)
+            with torch.cuda.graph(graph, pool, torch.cuda.current_stream()):
+                self.plain(inputs, shape)
+            self.graphs[shape] = graph, inputs
+
+
+def shape_of(batch: Sequence[Any]) -> tuple:
+    return tuple(tuple(torch.as_tensor(part).shape) for part in batch)
+
+
+@contextmanager
+def fast_hardware(device: torch.device) -> Iterator[None]:
+    """The settings under which steps are taken."""
+    if device.type != "cuda" or plain_only():
+        keep_freed_memory()
+        yield
+        return
+    before, stream = torch.get_float32_matmul_precision(), _side_stream(device)
+    torch.set_float32_matmul_precision("high")
+    stream.wait_stream(torch.cuda.current_stream())
+    try:
+        with torch.cuda.stream(stream):  # the default stream cannot be captured
+            yield
+    finally:
+        torch.cuda.current_stream().wait_stream(stream)
+        torch.set_float32_matmul_precision(before)
+
+
+@cache
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, and every step then pays to fault them in."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
+def _compile(loss: Loss, on_gpu: bool) -> Loss:
+    # On a CPU the generated Python between the kernels costs as much as the kernels save.
+    options: dict[str, Any] = {"cpp_wrapper": not on_gpu, "size_asserts": False}
+    return torch.compile(loss, dynamic=False, options=options)

@@ -1,0 +1,142 @@
+"""The one training loop: fast, with progress and checkpoints, for every system."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bench import BenchError, Checkpoint, progress
+from systems.parts.adam import Adam, Optimiser
+from systems.parts.stacking import Stack, is_small
+from systems.parts.steps import Loss, Prepare, Step, fast_hardware, plain_only, shape_of
+
+Batch = Sequence[Any]  # arrays or tensors
+Batches = Callable[[np.random.Generator], Iterable[Batch]]
+
+FLUSH_EVERY = 256
+MOST_STACKED = 40
+
+
+@dataclass
+class Loop:
+    model: nn.Module
+    loss: Loss
+    optimiser: Optimiser
+    batches: Iterator[Batch]  # from the step `start` on
+    usual: tuple  # the shape of the very first batch
+    start: int
+    steps: int
+    prepare: Prepare | None
+    mixed_precision: bool
+
+    def run(
+        self, label: str, due: Callable[[], bool], save: Callable[[int], None], after: Any = None
+    ) -> None:
+        optimiser, update = self.optimiser, progress(label, self.steps)
+        step = Step(
+            self.model, self.loss, optimiser, self.steps, self.prepare, self.mixed_precision
+        )
+        step.usual, done, rate = self.usual, self.start, None
+        with torch.enable_grad(), fast_hardware(optimiser.weights.device):
+            for done, batch in enumerate(islice(self.batches, self.steps - done), done + 1):
+                if rate != (rate := optimiser.settings.rate_at(done - 1, self.steps)):
+                    optimiser.rate.fill_(rate)
+                step(batch)
+                if after:
+                    after(done)
+                if done % FLUSH_EVERY == 0:
+                    optimiser.flush()
+                if due():
+                    self.check(done)
+                    save(done)
+                update(done)
+            self.check(done)
+        if done < self.steps:
+            raise BenchError(f"The batches ran out after {done} of {self.steps} steps.")
+
+    def check(self, done: int) -> None:
+        if not self.optimiser.weights.isfinite().all():
+            raise BenchError(f"Training diverged to NaN by step {done}. Try a lower rate.")
+
+
+def train(
+    model: nn.Module,
+    loss: Loss,
+    batches: Batches,
+    steps: int,
+    optimiser: Adam | Optimiser | None = None,
+    *,
+    prepare: Prepare | None = None,
+    mixed_precision: bool = False,
+    frozen_norms: bool = False,
+    after_step: Callable[[int], None] | None = None,
+    state: dict[str, Tensor] | None = None,
+    label: str = "training",
+) -> None:
+    """Minimise `loss(model, *batch)` for that many steps, and leave the model in eval mode.
+
+    `batches(rng)` yields tuples of arrays, usually indices into features that are already on the
+    device, and draws only from `rng`. `prepare(*batch)` may turn them into the loss's arguments:
+    a loss that touches nothing else is compiled once for all machines. Whatever changes from step
+    to step must come in with the batch, since on a GPU the step is recorded once and replayed.
+    `state` holds tensors that `after_step(steps done)` keeps, so that checkpoints have them too.
+    """
+    if not isinstance(optimiser, Optimiser):
+        optimiser = Optimiser(model, optimiser or Adam())
+    model.train(not frozen_norms)
+    tensors = {"weights": optimiser.weights, **dict(model.named_buffers()), **(state or {})}
+    checkpoint = Checkpoint(tensors | optimiser.moments())
+    stream = iter(batches(np.random.default_rng(int(torch.randint(2**62, ())))))
+    first, start = next(stream), checkpoint.restore()
+    if start < steps:
+        rest = islice(chain([first], stream), start, None)
+        loop = Loop(
+            model, loss, optimiser, rest, shape_of(first), start, steps, prepare, mixed_precision
+        )
+        if prepare and is_small(model) and not (after_step or plain_only()):
+            checkpoint.defer((loop, checkpoint), _train_together)
+        loop.run(label, checkpoint.due, checkpoint.save, after_step)
+    model.eval()
+
+
+def _train_together(work: list[tuple[Loop, Checkpoint]]) -> None:
+    """Loops that differ only in weights and data, as one batched model per kind."""
+    kinds: dict[Any, list[tuple[Loop, Checkpoint]]] = {}
+    for loop, checkpoint in work:
+        alike = (repr(loop.model), loop.loss, loop.optimiser.settings, loop.mixed_precision)
+        kinds.setdefault((*alike, loop.usual, loop.start, loop.steps), []).append(
+            (loop, checkpoint)
+        )
+    for members in kinds.values():
+        for first in range(0, len(members) - 1, MOST_STACKED):
+            _train_stack(*zip(*members[first : first + MOST_STACKED], strict=True))
+
+
+def _train_stack(loops: Sequence[Loop], checkpoints: Sequence[Checkpoint]) -> None:
+    one = loops[0]
+    stack = Stack([loop.model for loop in loops], [loop.optimiser for loop in loops], one.loss)
+    batches = zip(*(loop.batches for loop in loops), strict=False)
+    stacked = ([np.stack(parts) for parts in zip(*batch, strict=True)] for batch in batches)
+
+    def prepare(*batch: Tensor) -> list[Tensor]:
+        each = [loop.prepare(*(part[n] for part in batch)) for n, loop in enumerate(loops)]  # type: ignore[misc]
+        return [torch.stack(parts) for parts in zip(*each, strict=True)]
+
+    def save(done: int) -> None:
+        stack.hand_back()
+        for checkpoint in checkpoints:
+            checkpoint.save(done, share=1 / len(loops))
+
+    for checkpoint in checkpoints:
+        checkpoint.start_clock()
+    usual = tuple((len(loops), *shape) for shape in one.usual)
+    loop = Loop(
+        stack, Stack.forward, stack.optimiser, stacked, usual, one.start, one.steps, prepare,
+        one.mixed_precision,
+    )  # fmt: skip
+    loop.run(f"training {len(loops)} networks at once", checkpoints[-1].due, save)
+    save(one.steps)

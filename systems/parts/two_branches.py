@@ -1,0 +1,113 @@
+"""Wilkinghoff's network: one branch on the whole clip's spectrum, one on its spectrogram."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from bench import HOP, power_spectrogram
+from systems.parts.networks import channels_last
+
+DIMS = 128  # of each branch's output
+SHORTEST = 70_400  # samples that the spectrum's three convolutions need
+_FFT, _LOWEST_HZ = 1024, 200
+_SPECTRUM = ((256, 64), (64, 32), (16, 4))  # kernel and stride
+
+
+class TwoBranches(nn.Module):
+    """(clips, samples) to (clips, 2 × DIMS). No layer has a bias, no norm a scale or a shift."""
+
+    def __init__(self, samples: int, rate: int) -> None:
+        super().__init__()
+        self.lowest = -(-_LOWEST_HZ * _FFT // rate)
+        bins = _FFT // 2 + 1 - self.lowest
+        self.by_bin = nn.BatchNorm1d(bins, affine=False)
+        self.spectrum = _with_head(_spectrum_layers(), (1, 1, samples // 2 + 1), dense_layers=5)
+        self.spectrogram = _with_head(_spectrogram_layers(), (1, 1 + samples // HOP, bins), 0)
+        channels_last(self)
+
+    def forward(self, waveforms: Tensor) -> Tensor:
+        spectrum = torch.fft.rfft(waveforms).abs()
+        frames = torch.cat([power_spectrogram(some, _FFT) for some in waveforms.split(8)])
+        frames = frames[..., self.lowest :].sqrt()
+        frames = self.by_bin(frames.flatten(0, 1)).view_as(frames)
+        return torch.cat(
+            [self.spectrum(spectrum[:, None, None]), self.spectrogram(frames[:, None])], 1
+        )
+
+
+class _Excitation(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        narrow = max(1, channels // 16)
+        down, up = nn.Linear(channels, narrow, bias=False), nn.Linear(narrow, channels, bias=False)
+        self.gate = nn.Sequential(down, nn.ReLU(), up, nn.Sigmoid())
+
+    def forward(self, image: Tensor) -> Tensor:
+        return image * self.gate(image.mean(dim=(2, 3)))[..., None, None]
+
+
+class _Block(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        stride = 1 + (inputs != outputs)
+        self.norm = nn.BatchNorm2d(inputs, affine=False)
+        self.path = nn.Sequential(
+            nn.ReLU(),
+            _convolution(inputs, outputs, 3, stride, 1),
+            nn.BatchNorm2d(outputs, affine=False),
+            nn.ReLU(inplace=True),
+            _convolution(outputs, outputs, 3, 1, 1),
+            _Excitation(outputs),
+        )
+        narrowing = (nn.MaxPool2d(3, 2, 1), _convolution(inputs, outputs, 1)) if stride > 1 else ()
+        self.shortcut = nn.Sequential(*narrowing)
+
+    def forward(self, image: Tensor) -> Tensor:
+        image = self.norm(image)
+        return self.path(image).add_(self.shortcut(image))
+
+
+class _MaxOverTime(nn.Module):
+    def forward(self, image: Tensor) -> Tensor:
+        return image.amax(dim=2)
+
+
+def _spectrum_layers() -> list[nn.Module]:
+    layers: list[nn.Module] = []
+    for inputs, (kernel, stride) in zip((1, DIMS, DIMS), _SPECTRUM, strict=True):
+        convolution = nn.Conv2d(inputs, DIMS, (1, kernel), (1, stride), bias=False)
+        layers += [convolution, nn.ReLU(inplace=True), _Excitation(DIMS)]
+    return layers
+
+
+def _spectrogram_layers() -> list[nn.Module]:
+    # The rectifier commutes with the maximum, and after it has a quarter of the values to visit.
+    stem = [
+        _convolution(1, 16, 7, 2),
+        nn.BatchNorm2d(16, affine=False),
+        nn.MaxPool2d(3, 2),
+        nn.ReLU(),
+    ]
+    widths = (16, 16, 16, 32, 32, 64, 64, 128, 128)
+    return [*stem, *(_Block(*pair) for pair in pairwise(widths)), _MaxOverTime()]
+
+
+def _with_head(layers: list[nn.Module], shape: tuple[int, ...], dense_layers: int) -> nn.Sequential:
+    body = nn.Sequential(*layers, nn.Flatten())
+    with torch.no_grad():
+        size = body.eval()(torch.zeros(1, *shape)).shape[1]
+    for _ in range(dense_layers):
+        body.extend(
+            [nn.Linear(size, DIMS, bias=False), nn.BatchNorm1d(DIMS, affine=False), nn.ReLU()]
+        )
+        size = DIMS
+    if not dense_layers:
+        body.append(nn.BatchNorm1d(size, affine=False))
+    return body.append(nn.Linear(size, DIMS, bias=False))
+
+
+def _convolution(
+    inputs: int, outputs: int, kernel: int, stride: int = 1, pad: int = 0
+) -> nn.Module:
+    return nn.Conv2d(inputs, outputs, kernel, stride, pad, bias=False)

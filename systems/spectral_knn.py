@@ -1,0 +1,31 @@
+"""Time-pooled spectra and their nearest neighbours. Nothing is trained."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from bench import Clips, Whole, log_mel
+from systems.parts.embedding import EmbeddingSystem
+from systems.parts.pooling import pool
+
+
+class SpectralKnn(EmbeddingSystem):
+    """No training: the nearest normal spectrum, relative to how dense the normal ones are there.
+
+    Each range of bands finds its own neighbour, so noise in one does not hide a fault in another.
+    The mean over time hears steady faults, and the maximum hears a single knock.
+    """
+
+    name = "spectral-knn"
+    paper = "Local density: arXiv 2509.10951. Band-wise matching (AdaBEAM): arXiv 2603.13749"
+    pooling: Literal["mean", "max", "mean+max", "deviation"] = "mean+max"
+    parts: Literal[1, 2, 4, 8, 16] = 8  # ranges of the 128 mel bands that are matched separately
+    metric: Literal["cosine", "euclidean"] = "euclidean"
+    density: Whole = 4
+
+    def embed(self, clips: Clips) -> Tensor:
+        def pooled(waveforms: Tensor) -> Tensor:
+            return pool(log_mel(waveforms, clips.rate).unflatten(2, (self.parts, -1)), self.pooling)
+
+        return torch.stack(list(clips.map(pooled)))
