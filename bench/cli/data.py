@@ -1,11 +1,15 @@
 """`data`: get, verify or make a task's recordings."""
 
+import json
 from pathlib import Path
+from typing import Any
 
 import click
 
 from bench.cli import options
 from bench.common.messages import note
+
+_LISTED = 5  # problems of one kind and machine, in a table that is for reading
 
 folder = click.argument("folder", metavar="DIR", type=options.FOLDER)
 
@@ -15,7 +19,51 @@ def command() -> None:
     """Get, verify or make a task's recordings."""
 
 
-@command.command()
+@command.command(short_help="Fetch the official recordings and labels.")
+@folder
+@options.task
+@options.machines
+@options.table_format
+def download(folder: Path, task: str, machines: tuple[str, ...], style: str) -> None:
+    """Fetch the official archives, verify them and unpack them into DIR; for an eval task, also
+    the labels. Archives that are already in DIR are used. Repeat it to go on after a break.
+    """
+    from bench.data.download import download
+    from bench.reporting.formats import frame_text
+
+    click.echo(frame_text(download(folder, task, machines), style))
+
+
+@command.command(short_help="Say what a folder holds, and what is wrong with it.")
+@folder
+@click.option("--task", metavar="TASK", help="By default, whatever the folder holds.")
+@options.machines
+@options.table_format
+def check(folder: Path, task: str | None, machines: tuple[str, ...], style: str) -> None:
+    """Say what DIR holds, and what is missing, surplus, unreadable or in both train and test.
+    Exits with 1 if anything is.
+    """
+    from bench.data.inspection import inspect
+    from bench.reporting.formats import frame_text
+
+    found = inspect(folder, task, machines)
+    problems = found.problems
+    if style == "json":
+        parts = {name: json.loads(frame_text(part, style)) for name, part in vars(found).items()}
+        click.echo(json.dumps({"ok": found.ok} | parts, indent=1))
+    elif style == "csv":
+        click.echo(frame_text(found.contents.merge(problems, how="outer"), style))
+    else:
+        problems = problems.groupby(["task", "machine", "kind"]).head(_LISTED)
+        tables = (table for table in (found.contents, problems) if len(table))
+        click.echo("\n\n".join(frame_text(t.dropna(axis=1, how="all"), style) for t in tables))
+    if not found.ok:
+        rest = "; --format csv lists them all" if len(problems) < len(found.problems) else ""
+        raise click.ClickException(f"Problems found: {len(found.problems)}{rest}.")
+    note("No problems found.")
+
+
+@command.command(short_help="Write a small simulated data set.")
 @folder
 @options.task
 @options.machines
@@ -27,9 +75,9 @@ def command() -> None:
     "--test-clips", type=int, help="Per section, domain and label.  [default: 20; 2021, 2022: 12]"
 )
 @click.option("--seconds", type=float, help="Length of a clip.  [default: about 3]")
-def simulate(folder: Path, task: str, **choices: object) -> None:
+def simulate(folder: Path, task: str, **choices: Any) -> None:
     """Write a small simulated data set, laid out and named as the real one."""
     from bench.data.simulation import simulate
 
-    simulate(folder, task, **choices)  # type: ignore[arg-type]
+    simulate(folder, task, **choices)
     note(f"Simulated {task} in {folder}.")

@@ -1,6 +1,7 @@
 """Audio files: checking and fingerprinting them, and decoding them to mono at the working rate."""
 
 import math
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -46,9 +47,10 @@ class Excerpt:
     def read(self) -> np.ndarray:
         """float32 samples; integer formats are scaled to [-1, 1)."""
         try:
-            channels, rate = soundfile.read(
-                self.path, start=self.start, stop=self.stop, dtype="float32", always_2d=True
-            )
+            with open_audio(self.path) as file:
+                file.seek(self.start)
+                channels = file.read(self.stop - self.start, dtype="float32", always_2d=True)
+                rate = file.samplerate
         except soundfile.LibsndfileError as error:
             raise BenchError(f"{self.path} cannot be decoded: {error.error_string}") from None
         if not np.isfinite(channels).all():
@@ -62,14 +64,22 @@ class Excerpt:
         return resample_poly(mono, self.rate // common, rate // common).astype(np.float32)
 
 
+def open_audio(path: Path) -> soundfile.SoundFile:
+    # soundfile cannot encode a name that is not valid UTF-8, as old archives leave them.
+    return soundfile.SoundFile(path if os.name == "nt" else os.fsencode(path))
+
+
 def probe(paths: Sequence[Path]) -> list[Probe]:
     """Each file's digest and format, or what is wrong with it."""
-    return [Probe(*facts) for facts in remembered(_probe_audio, paths)]
+    files = [path for path in paths if path.is_file()]
+    facts = dict(zip(files, remembered(_probe_audio, files), strict=True))
+    gone = ("", 0, 0, 0, "is a broken link or no file")
+    return [Probe(*facts.get(path, gone)) for path in paths]
 
 
 def _probe_audio(path: Path) -> tuple[Any, ...]:
     try:
-        with soundfile.SoundFile(path) as file:
+        with open_audio(path) as file:
             return file_digest(path), file.frames, file.samplerate, file.channels, _damage(file)
     except soundfile.LibsndfileError as error:
         empty = path.stat().st_size == 0

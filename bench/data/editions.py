@@ -1,6 +1,6 @@
 """The editions of the challenge as data: machines, sections, clip counts and metric rule.
 
-A new edition is a row of EDITIONS here and a row of the archives in `archives.py`.
+A new edition is a row of EDITIONS here and a row of RELEASES in `archives.py`.
 """
 
 from collections.abc import Iterable
@@ -38,7 +38,8 @@ class Edition:
     # Where the release departs from those counts, by machine and section.
     odd_train: dict[tuple[str, str], tuple[int, int]] = field(default_factory=dict)
     odd_test: dict[tuple[str, str], Counts] = field(default_factory=dict)
-    hidden_attributes: tuple[str, ...] = ()
+    hides_attributes: bool = False
+    hidden_attributes: tuple[str, ...] = ()  # the machines, as far as they are known
     supplemental_clips: int = 0
     channels: int = 1
     deep_audio: tuple[str, ...] = ()  # machines with 24 bits a sample, not 16
@@ -86,6 +87,7 @@ EDITIONS = (
         2024, _MACHINES_2022,
         ("3DPrinter", "AirCompressor", "BrushlessMotor", "HairDryer", "HoveringDrone",
          "RoboticArm", "Scanner", "ToothBrush", "ToyCircuit"),
+        hides_attributes=True,
         hidden_attributes=("ToyTrain", "gearbox", "slider", "AirCompressor", "BrushlessMotor",
                            "HoveringDrone", "ToothBrush"),
     ),
@@ -93,6 +95,7 @@ EDITIONS = (
         2025, _MACHINES_2022,
         ("AutoTrash", "BandSealer", "CoffeeGrinder", "HomeCamera", "Polisher", "ScrewFeeder",
          "ToyPet", "ToyRCCar"),
+        hides_attributes=True,
         hidden_attributes=("ToyTrain", "bearing", "slider", "AutoTrash", "Polisher",
                            "ScrewFeeder", "ToyPet"),
         supplemental_clips=100, deep_audio=("BandSealer",),
@@ -100,7 +103,7 @@ EDITIONS = (
     Edition(
         2026, ("ToyCar", "ToyCarEmu", "bearingEmu", "fan", "gearboxEmu", "sliderEmu", "valveEmu"),
         ("BlowerDustCollector", "Sander", "SewingMachine", "ToothBrush", "ToyDrone"),
-        channels=2,
+        hides_attributes=True, channels=2,
     ),
 )
 # fmt: on

@@ -1,6 +1,7 @@
 """Where a task's machine folders and clips are, under whatever folder the user names."""
 
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +24,11 @@ class LabelFile(NamedTuple):
     domain: str | None
     path: str  # below the folder that holds the ground_truth_* folders
 
+    @property
+    def needed(self) -> bool:
+        """Whether the metrics need it."""
+        return self.kind != "attributes"
+
 
 def subfolder(folder: Path, name: str) -> Path | None:
     """The folder's child of that name, in any letter case."""
@@ -32,6 +38,12 @@ def subfolder(folder: Path, name: str) -> Path | None:
 
 def audio_files(folder: Path | None) -> list[Path]:
     return [] if folder is None else [f for f in visible(folder) if f.suffix.lower() in EXTENSIONS]
+
+
+def clip_files(machine_folder: Path) -> list[Path]:
+    """The audio files in the folders that any edition has."""
+    parts = ("train", "test", "source_test", "target_test", "supplemental")
+    return [file for part in parts for file in audio_files(subfolder(machine_folder, part))]
 
 
 def entries(note: Path) -> dict[str, Any]:
@@ -75,6 +87,10 @@ def label_files(task: Task, machine: str) -> list[LabelFile]:
     ]
 
 
+def has_labels(data: Path, task: Task, machine: str) -> bool:
+    return all((data / f.path).is_file() for f in label_files(task, machine) if f.needed)
+
+
 def parents(data: Path, task: Task) -> Iterator[Path]:
     """The folders that may hold the task's machine folders, the most specific first."""
     if not data.is_dir():
@@ -84,6 +100,16 @@ def parents(data: Path, task: Task) -> Iterator[Path]:
         for below in (f"{role}/raw", role, "raw", ""):
             if (parent := data / above / below).is_dir():
                 yield parent
+    if task.role == "dev":  # as a file manager unpacks archives: dev_fan/fan/
+        yield from filter(Path.is_dir, (data / f"dev_{name}" for name in task.machines))
+        yield from filter(Path.is_dir, (data / f"dev_data_{name}" for name in task.machines))
+
+
+def every_machine_folder(data: Path, task: Task) -> list[Path]:
+    """The folders with clips, of whatever name, where a run on the edition would look."""
+    above = {parent for role in ("dev", "eval") for parent in parents(data, task.sibling(role))}
+    folders = [data, *(child for parent in sorted(above) for child in visible(parent))]
+    return [f for f in folders if os.access(f, os.R_OK) and f.is_dir() and clip_files(f)]
 
 
 def machine_folders(data: Path, task: Task) -> dict[str, Path]:
@@ -91,7 +117,7 @@ def machine_folders(data: Path, task: Task) -> dict[str, Path]:
     names = {machine.lower(): machine for machine in task.machines}
     candidates = [folder for parent in parents(data, task) for folder in visible(parent)]
     found: dict[str, Path] = {}
-    for folder in [*candidates, data.absolute()]:
+    for folder in [*candidates, data.absolute(), data.resolve()]:
         machine = names.get(folder.name.lower())
         if machine and machine not in found and folder.is_dir() and _belongs(folder, task):
             found[machine] = folder

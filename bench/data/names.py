@@ -5,14 +5,16 @@ from functools import lru_cache
 from typing import NamedTuple
 
 # Eval test clips carry only section and number (2021: and domain); 2024 RoboticArm's labelled
-# names lack the split; supplemental clips say "machine" or "noise" instead.
+# names lack the split; supplemental clips say "machine" or "noise". No suffix has a space: that is
+# a file manager's copy, "… (1).wav".
 _NAME = re.compile(
-    r"section_(?P<section>\d+)(?:_(?P<domain>source|target))?(?:_(?P<split>train|test))?"
-    r"(?:_(?P<label>normal|anomaly)|_(?:machine|noise))?_\d+(?:_(?P<suffix>.*?))?(?:\.wav|\.flac)?",
+    r"section_(?P<section>\d+)(?:_(?:machine|noise))?(?:_(?P<domain>source|target))?"
+    r"(?:_(?P<split>train|test))?(?:_(?P<label>normal|anomaly))?"
+    r"_\d+(?:_(?P<suffix>\S*?))?(?:\.wav|\.flac)?",
     re.IGNORECASE,
 )
 
-# Suffixes that are not key_value pairs: all of 2021's, and 2024 RoboticArm's.
+# Suffixes that are not key_value pairs: all of 2021's, and two of 2024's.
 _FORMS = [
     re.compile(form, re.IGNORECASE)
     for form in (
@@ -24,6 +26,7 @@ _FORMS = [
         r"(?P<type>[a-z_]+?)_none",
         r"pattern_(?P<pattern>\d+)_(?P<pump>[a-z]+)_pump(?:_(?P<valves>comb))?",
         r"weight(?P<weight>\d+)_Bckg(?P<background>\w)",
+        r"spd(?P<spd>\d+)_Bckg(?P<background>\w)",
     )
 ]
 _PAIR = r"(mic_pos|[A-Za-z][A-Za-z0-9-]*)_([^_]+)"

@@ -12,8 +12,9 @@ import pandas as pd
 from bench.common.errors import BenchError, some
 from bench.data.audio import Excerpt, probe
 from bench.data.editions import SAMPLE_RATE, Task
-from bench.data.layout import audio_files, subfolder
-from bench.data.names import parse_attributes, parse_name
+from bench.data.layout import audio_files, subfolder, unfinished_flag
+from bench.data.names import Name, parse_attributes, parse_name
+from bench.data.recognition import misfit
 
 COLUMNS = ["machine", "section", "domain", "split", "label", "attributes", "name", "path"]
 
@@ -23,21 +24,43 @@ def as_table(rows: list[tuple]) -> pd.DataFrame:
 
 
 def machine_table(task: Task, machine: str, folder: Path) -> tuple[pd.DataFrame, list[Path]]:
+    """`listed_clips` of a folder that is fit to be used: of this edition, and not half written."""
+    if unfinished_flag(folder, task).exists():
+        raise BenchError(f"Writing {folder} was cut short. Repeat `data download` or `simulate`.")
+    if sign := misfit(folder, task):
+        raise BenchError(
+            f"{folder} is not of {task.name}: {sign}. `dcase-bench data check` tells its task."
+        )
+    return listed_clips(task, machine, folder)
+
+
+def listed_clips(task: Task, machine: str, folder: Path) -> tuple[pd.DataFrame, list[Path]]:
     """One machine's clips in name order, and the audio files whose names do not fit their place."""
     rows, strays = [], []
+    others = set(task.edition.dev_sections + task.edition.eval_sections) - set(task.sections)
     for part, split in _parts(task):
-        for path in audio_files(subfolder(folder, part)):
-            name = parse_name(path.name)
-            if name and name.section not in task.sections:
+        files = audio_files(subfolder(folder, part))
+        # Score files and labels say .wav, so a FLAC copy takes that name unless the WAV is there.
+        named = {f"{path.stem}.wav": path for path in sorted(files, key=lambda p: p.suffix.lower())}
+        strays += sorted(set(files) - set(named.values()))
+        for wav, path in sorted(named.items()):
+            name = parse_name(wav)
+            if split == "supplemental":  # how all of these are spelled is not published
+                name = name or Name(task.sections[0], None, None, None, "")
+            if name and name.section in others:
                 continue  # the edition's other task, unpacked into the same folder
-            if not name or name.split not in (split, None) or (name.label and split != "test"):
+            if name and name.section in task.sections and _fits(name, part, split):
+                place = (machine, name.section, name.domain, split)
+                rows.append((*place, name.label, parse_attributes(name.suffix), wav, path))
+            else:
                 strays.append(path)
-                continue
-            attributes = parse_attributes(name.suffix)
-            rows.append(
-                (machine, name.section, name.domain, split, name.label, attributes, path.name, path)
-            )
     return as_table(rows), strays
+
+
+def _fits(name: Name, part: str, split: str) -> bool:
+    if split == "test":
+        return name.split != "train" and part in ("test", f"{name.domain}_test")
+    return split == "supplemental" or bool(name.split == "train" and name.domain and not name.label)
 
 
 def with_audio(table: pd.DataFrame, rate: int = SAMPLE_RATE, downmix: bool = False) -> pd.DataFrame:

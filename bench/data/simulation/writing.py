@@ -4,15 +4,15 @@ import json
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import soundfile
 
 from bench.common.errors import BenchError
-from bench.common.files import digest, file_digest, visible, write
+from bench.common.files import digest, file_digest, write
 from bench.data.editions import SAMPLE_RATE, Task, get_task
 from bench.data.installing import install, workspace
-from bench.data.layout import SIMULATED, audio_files, entries, label_files, parents, subfolder
+from bench.data.layout import SIMULATED, clip_files, entries, every_machine_folder, label_files
+from bench.data.recognition import misfit
 from bench.data.simulation.chance import generator
 from bench.data.simulation.machines import MECHANISMS
 from bench.data.simulation.plan import Clip, attribute_files, ground_truth, plan
@@ -92,23 +92,21 @@ def _write_clips(staged: Path, task: Task, clips: list[Clip], seed: int, seconds
 
 def _refuse_real_data(folder: Path, task: Task) -> None:
     """A run would take simulated and real machines for one data set, wherever they lie in it."""
-    above = {*parents(folder, task), *parents(folder, task.sibling("dev"))}
-    for machine in [folder, *(child for parent in sorted(above) for child in visible(parent))]:
-        if machine.is_dir() and not (machine / SIMULATED).exists():
-            parts = ("train", "test", "source_test", "target_test")
-            if any(audio_files(subfolder(machine, part)) for part in parts):
-                raise BenchError(f"{machine} holds recordings that are not simulated. {_ELSEWHERE}")
+    for machine in every_machine_folder(folder, task):
+        if not (machine / SIMULATED).exists():
+            raise BenchError(f"{machine} holds recordings that are not simulated. {_ELSEWHERE}")
 
 
 def _earlier_output(folder: Path, task: Task, machine: str) -> list[Path]:
     """The files that this task's last simulation wrote. Refuses any that no simulation wrote."""
-    marker: dict[str, Any] = entries(folder / machine / SIMULATED)
-    if others := marker.keys() - {task.sibling("dev").name, task.sibling("eval").name}:
-        raise BenchError(f"{folder / machine} holds a simulation of {min(others)}. {_ELSEWHERE}")
+    home = folder / machine
+    if home.is_dir() and (sign := misfit(home, task)):
+        raise BenchError(f"{home} is not of {task.year}: {sign}. {_ELSEWHERE}")
+    marker = entries(home / SIMULATED)
     owners = {known: name for name, entry in marker.items() for known in entry.get("digests", ())}
     labels = [folder / file.path for file in label_files(task, machine)]
     earlier = []
-    for file in [*_files(folder / machine), *filter(Path.exists, labels)]:
+    for file in [*_files(home), *filter(Path.exists, labels)]:
         owner = owners.get(file_digest(file))
         if owner == task.name:
             earlier.append(file)
@@ -124,6 +122,4 @@ def _files(machine: Path) -> list[Path]:
     """The files in a machine's folder that have the places of simulated ones."""
     if not machine.is_dir():
         return []
-    parts = ("train", "test", "source_test", "target_test", "supplemental")
-    clips = [file for part in parts for file in audio_files(subfolder(machine, part))]
-    return [*clips, *sorted(machine.glob("attributes_[0-9][0-9].csv"))]
+    return [*clip_files(machine), *sorted(machine.glob("attributes_[0-9][0-9].csv"))]

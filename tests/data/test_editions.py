@@ -1,0 +1,55 @@
+from collections import Counter
+
+import pytest
+
+from bench import BenchError
+from bench.data.editions import DOMAINS, TASKS, get_task
+from tests.data.folders import real_lines
+
+
+@pytest.mark.parametrize("year", [2022, 2023, 2024])
+def test_machines_sections_and_counts_are_those_of_the_real_listing(real_data, year):
+    lines = real_lines(real_data, f"{year}-train.txt.gz")
+    real = Counter((line.split("/")[0], *line.split("_")[1:3]) for line in lines)
+    assert real == {
+        (machine, section, domain): count
+        for task in (TASKS[f"{year}-dev"], TASKS[f"{year}-eval"])
+        for machine in task.machines
+        for section in task.sections
+        for domain, count in zip(DOMAINS, task.train_counts(machine, section), strict=True)
+    }
+    hidden = {line.split("/")[0] for line in lines if "noAttribute" in line}
+    assert hidden == set(TASKS[f"{year}-dev"].edition.hidden_attributes)
+
+
+@pytest.mark.parametrize(
+    ("task", "files", "anomalous"),
+    [
+        ("2021-dev", "scores/2021-dev-ae/anomaly_score", "anomaly"),
+        ("2021-eval", "labels-2021/ground_truth_data/ground_truth", ",1"),
+    ],
+)
+def test_2021_test_counts_are_those_of_real_files(real_data, task, files, anomalous):
+    task = TASKS[task]
+    for machine in task.machines:
+        for section in task.sections:
+            counts = ()
+            for domain in DOMAINS:
+                file = real_data / f"{files}_{machine}_section_{section}_{domain}_test.csv"
+                flags = [anomalous in row for row in file.read_text().split()]
+                counts += (flags.count(False), flags.count(True))
+            assert task.test_counts(machine, section) == counts
+
+
+@pytest.mark.parametrize(
+    ("year", "total"), [(2021, 8635), (2022, 4200), (2023, 1400), (2024, 1800), (2025, 1600)]
+)
+def test_published_eval_totals(year, total):
+    task = TASKS[f"{year}-eval"]
+    assert sum(sum(task.test_counts(m, s)) for m in task.machines for s in task.sections) == total
+
+
+def test_names_are_forgiven_their_case_and_the_nearest_is_suggested():
+    assert get_task("2023-DEV").chosen(["valve", "toycar", "Valve"]) == ["ToyCar", "valve"]
+    with pytest.raises(BenchError, match="Did you mean '2023-eval'"):
+        get_task("2023_eval")

@@ -1,0 +1,179 @@
+import csv
+import shutil
+from itertools import pairwise
+
+import pytest
+import soundfile
+
+from bench import BenchError
+from bench.data.editions import TASKS
+from bench.data.layout import label_files, simulation_of
+from bench.data.names import parse_name
+from bench.data.simulation import simulate
+from bench.data.simulation.conditions import conditions
+from bench.data.table import machine_table
+from bench.evaluation.records import score_file
+from tests.data.folders import as_if_real, contents, real_lines, tiny, write_clip
+
+
+def table(data, task, machine):
+    clips, strays = machine_table(TASKS[task], machine, data / machine)
+    assert not strays
+    return clips
+
+
+def rows(path):
+    return list(csv.reader(path.read_text().splitlines()))
+
+
+@pytest.mark.parametrize(
+    ("task", "train", "test"), [("2021-dev", 3 * 33, 3 * 48), ("2023-dev", 70, 80)]
+)
+def test_default_sizes(cli, tmp_path, task, train, test):
+    words = ("--task", task, "--machine", "valve", "--seconds", 0.1, "--seed", 3)
+    assert cli("data", "simulate", tmp_path, *words).exit_code == 0
+    assert table(tmp_path, task, "valve").split.value_counts().to_dict() == {
+        "train": train,
+        "test": test,
+    }
+    entry = simulation_of(tmp_path / "valve", task)
+    assert (entry["seed"], entry["train"], entry["test"]) == (3, train, test)
+    assert simulation_of(tmp_path / "valve", "2023-eval") is None
+
+
+def test_clips_depend_on_the_seed_and_not_on_the_company(tmp_path):
+    alone = contents(tiny(tmp_path / "a", "2023-dev", "fan") / "fan")
+    assert alone == contents(tiny(tmp_path / "b", "2023-dev", "ToyCar", "fan") / "fan")
+    other = contents(tiny(tmp_path / "c", "2023-dev", "fan", seed=1) / "fan")
+    assert not any(alone[name] == other[name] for name in alone if name.endswith(".wav"))
+
+
+@pytest.mark.parametrize("year", [2022, 2023, 2024])
+def test_attributes_have_the_keys_of_the_real_names(real_data, year):
+    def keys(suffix):
+        return tuple(suffix.split("_")[::2]) if "Bckg" not in suffix else ()
+
+    real = set()
+    for line in real_lines(real_data, f"{year}-train.txt.gz"):
+        machine, _, name = line.split("/")
+        real.add((machine, parse_name(name).section, keys(parse_name(name).suffix)))
+    for task in (TASKS[f"{year}-dev"], TASKS[f"{year}-eval"]):
+        for machine in set(task.machines) - set(task.edition.hidden_attributes):
+            for section in task.sections:
+                source, target = conditions(task, machine, section).values()
+                assert {(machine, section, keys(s)) for s in source + target} <= real
+                assert not set(source) & set(target)
+
+
+def test_2021_has_its_own_folders_and_three_shots(tmp_path):
+    tiny(tmp_path, "2021-dev")
+    assert (tmp_path / "fan/target_test/section_02_target_test_anomaly_0001.wav").exists()
+    assert (tmp_path / "ToyCar/train/section_00_source_train_normal_0000_A1Spd28VMic1.wav").exists()
+    assert not list(tmp_path.glob("*/*.csv"))
+    for machine in TASKS["2021-dev"].machines:
+        train = table(tmp_path, "2021-dev", machine).query("split == 'train'")
+        assert list(train[train.domain == "target"].section.value_counts()) == [3, 3, 3]
+        assert all(found and "opaque" not in found for found in train.attributes)
+
+
+def test_the_attribute_file_lists_each_clip(tmp_path):
+    header, *listed = rows(tiny(tmp_path, "2023-dev", "ToyCar") / "ToyCar/attributes_00.csv")
+    assert header == ["file_name", "d1p", "d1v", "d2p", "d2v", "d3p", "d3v"]
+    assert {tmp_path / row[0] for row in listed} == set(tmp_path.rglob("*.wav"))
+    assert all(row[0].endswith(f"_{'_'.join(row[1:])}.wav") for row in listed)
+
+
+def test_later_editions_have_their_oddities(tmp_path):
+    tiny(tmp_path, "2025-eval", "BandSealer", "ToyPet")
+    sealer, pet = (table(tmp_path, "2025-eval", name) for name in ("BandSealer", "ToyPet"))
+    assert {soundfile.info(path).subtype for path in sealer.path} == {"PCM_24"}
+    assert set(sealer.split) == {"train", "test", "supplemental"}
+    assert all(name.endswith("_noAttribute.wav") for name in pet.name[pet.split == "train"])
+    stereo = table(tiny(tmp_path, "2026-dev", "fan"), "2026-dev", "fan")
+    near, far = soundfile.read(stereo.path[0])[0].std(axis=0)
+    assert near > 1.3 * far
+
+
+def test_eval_names_hide_what_the_ground_truth_tells(tmp_path):
+    tiny(tmp_path, "2023-eval", "shaker", test_clips=10)
+    labels, domains, names = (
+        rows(tmp_path / f"ground_truth_{kind}/ground_truth_shaker_section_00_test.csv")
+        for kind in ("data", "domain", "attributes")
+    )
+    expected = [f"section_00_{number:04d}.wav" for number in range(40)]
+    assert sorted(path.name for path in tmp_path.glob("shaker/test/*")) == expected
+    assert labels == [[clip, str(int("anomaly" in name))] for clip, name in names]
+    assert domains == [[clip, str(int("target" in name))] for clip, name in names]
+    assert [clip for clip, _ in names] == expected
+    assert sum(a[1] != b[1] for a, b in pairwise(labels)) > 10
+    assert "/test/" not in (tmp_path / "shaker/attributes_00.csv").read_text()
+
+
+@pytest.mark.parametrize("task", ["2021-eval", "2022-eval"])
+def test_label_files_have_the_names_that_the_evaluator_reads(task):
+    for file in label_files(TASKS[task], "fan"):
+        assert file.path.endswith(
+            "/" + score_file("ground_truth", "fan", file.section, file.domain)
+        )
+
+
+def test_simulating_again_replaces_that_task_and_nothing_else(tmp_path):
+    tiny(tmp_path / "a", "2022-eval", "fan", train_clips=6, test_clips=3)
+    tiny(tmp_path / "a", "2022-dev", "fan")
+    (tmp_path / "a/fan/notes.txt").write_text("mine")
+    again = contents(tiny(tmp_path / "a", "2022-eval", "fan", seed=1))
+    fresh = contents(tiny(tiny(tmp_path / "b", "2022-eval", "fan", seed=1), "2022-dev", "fan"))
+    assert again == fresh | {"fan/notes.txt": b"mine"}
+
+
+def test_a_simulation_that_was_cut_short_is_refused_until_repeated(tmp_path, monkeypatch):
+    tiny(tmp_path / "a", "2023-eval", "shaker")
+    moves = iter([shutil.move] * 5)
+    with monkeypatch.context() as patch, pytest.raises(StopIteration):
+        patch.setattr(shutil, "move", lambda *paths: next(moves)(*paths))
+        tiny(tmp_path / "a", "2023-eval", "shaker", seed=1)
+    with pytest.raises(BenchError, match="cut short"):
+        table(tmp_path / "a", "2023-eval", "shaker")
+    again, fresh = (tiny(tmp_path / name, "2023-eval", "shaker", seed=2) for name in "ab")
+    assert contents(again) == contents(fresh)
+
+
+def real_labels(data):
+    shutil.rmtree(as_if_real(data, "2023-eval", "shaker", seed=5) / "shaker")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda data: as_if_real(data, "2023-eval", "shaker"),
+        lambda data: as_if_real(data, "2023-dev", "fan"),
+        lambda data: as_if_real(data / "dev_data/raw", "2023-dev", "fan"),
+        lambda data: write_clip(data / "my press/train/monday.wav"),
+        lambda data: write_clip(data / "train/monday.wav"),
+        lambda data: write_clip(min(tiny(data, "2023-eval", "shaker").glob("shaker/test/*"))),
+        lambda data: tiny(data, "2026-eval", "ToyDrone"),
+        real_labels,
+    ],
+)
+def test_other_data_is_neither_overwritten_nor_mixed_into(tmp_path, make):
+    make(tmp_path)
+    before = contents(tmp_path)
+    with pytest.raises(BenchError, match="another folder"):
+        tiny(tmp_path, "2023-eval", "shaker", "ToyDrone")
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("task", "options", "message"),
+    [
+        ("custom", {}, "your own recordings"),
+        ("2023-dev", {"machines": ["pump"]}, "Unknown 2023-dev machine"),
+        ("2023-dev", {"train_clips": 0}, "--train-clips"),
+        ("2023-dev", {"test_clips": 10**9}, "--test-clips"),
+        ("2023-dev", {"seconds": float("nan")}, "--seconds"),
+    ],
+)
+def test_mistakes_write_nothing(tmp_path, task, options, message):
+    with pytest.raises(BenchError, match=message):
+        simulate(tmp_path / "data", task, **options)
+    assert not (tmp_path / "data").exists()

@@ -1,0 +1,96 @@
+import shutil
+
+import pandas as pd
+import pytest
+
+from bench import BenchError
+from bench.data.editions import TASKS
+from bench.data.table import machine_table, with_audio
+from tests.data.folders import as_if_real, write_clip
+
+TRAIN = "train/section_00_source_train_normal_0001_vel_8_loc_B.wav"
+TEST = "test/section_00_target_test_anomaly_0001_vel_16_loc_F.wav"
+
+
+def read(folder, task="2023-dev"):
+    return machine_table(TASKS[task], folder.name, folder)
+
+
+@pytest.fixture
+def bearing(tmp_path):
+    for name in (TRAIN, TEST):
+        write_clip(tmp_path / "bearing" / name)
+    return tmp_path / "bearing"
+
+
+def test_a_row_says_what_the_name_does(bearing):
+    assert read(bearing)[0].drop(columns="path").to_numpy().tolist() == [
+        ["bearing", "00", "source", "train", 0, {"vel": "8", "loc": "B"}, TRAIN[6:]],
+        ["bearing", "00", "target", "test", 1, {"vel": "16", "loc": "F"}, TEST[5:]],
+    ]
+
+
+@pytest.mark.parametrize(("task", "domains"), [("2021-eval", 2), ("2022-eval", 0)])
+def test_eval_clips_have_no_label_and_a_domain_only_in_2021(tmp_path, task, domains):
+    as_if_real(tmp_path, task, "fan")
+    write_clip(tmp_path / "fan" / TRAIN)
+    table, strays = read(tmp_path / "fan", task)
+    test = table[table.split == "test"]
+    assert (test.label.count(), test.domain.nunique(), strays) == (0, domains, [])
+    assert set(table.section) == {"03", "04", "05"}
+
+
+def test_litter_changes_nothing(bearing):
+    before, _ = read(bearing)
+    for name in (".DS_Store", "train/.DS_Store", f"train/._{TRAIN[6:]}", "test/Thumbs.db"):
+        (bearing / name).write_text("litter")
+    shutil.copytree(bearing / "test", bearing / "test_rename")
+    after, strays = read(bearing)
+    pd.testing.assert_frame_equal(before, after)
+    assert not strays
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "train/section_00_source_train_anomaly_0001.wav",
+        "train/section_00_source_test_normal_0001.wav",
+        "train/section_00_0001.wav",
+        "test/section_00_source_train_normal_0001.wav",
+        "test/section_07_source_test_normal_0001.wav",
+        "test/recording.wav",
+        TEST.replace(".wav", " (1).wav"),
+        TEST.replace(".wav", ".flac"),
+    ],
+)
+def test_a_clip_out_of_place_is_left_out_and_named(bearing, name):
+    write_clip(bearing / name)
+    table, strays = read(bearing)
+    assert (list(table.path), strays) == ([bearing / TRAIN, bearing / TEST], [bearing / name])
+
+
+def test_a_flac_copy_has_the_official_name(bearing):
+    (bearing / TEST).unlink()
+    write_clip((bearing / TEST).with_suffix(".flac"))
+    assert list(read(bearing)[0].name) == [TRAIN[6:], TEST[5:]]
+
+
+@pytest.mark.parametrize(
+    ("actual", "named", "sign"),
+    [
+        ("2021-dev", "2022-dev", "source_test/"),
+        ("2022-dev", "2023-dev", "section 01"),
+        ("2024-dev", "2023-dev", "hidden"),
+        ("2025-dev", "2024-dev", "supplemental/"),
+    ],
+)
+def test_another_editions_folder_gives_no_table(tmp_path, actual, named, sign):
+    with pytest.raises(BenchError, match=f"is not of {named}: .*{sign}"):
+        read(as_if_real(tmp_path, actual, "slider") / "slider", named)
+
+
+def test_damaged_clips_are_refused_by_name(bearing):
+    assert [clip.stop for clip in with_audio(read(bearing)[0]).excerpt] == [160, 160]
+    (bearing / TEST).write_bytes(b"")
+    with pytest.raises(BenchError, match=f"{TEST} is empty"):
+        with_audio(read(bearing)[0])
