@@ -64,8 +64,7 @@ def gather(results: Iterable[Result]) -> list[Entry]:
     experiments: dict[str, list[list[Result]]] = defaultdict(list)
     for result in results:
         groups = experiments[_experiment(result)]
-        # A second folder with the same seed is a repeat, not more evidence.
-        group = next((g for g in groups if all(r.seed != result.seed for r in g)), None)
+        group = next((g for g in groups if not any(_clash(result, other) for other in g)), None)
         groups.append([result]) if group is None else group.append(result)
     entries = [
         Entry(group[0].system, tuple(sorted(group, key=lambda result: result.seed or 0)))
@@ -110,6 +109,19 @@ def _class_order(entry: Entry) -> tuple:
     marks = entry.marks
     size = -len(entry.first.values), len(entry.first.gaps)
     return "simulated" in marks, len(marks), marks, size, entry.first.clips
+
+
+def _clash(one: Result, other: Result) -> bool:
+    """The same seed is a repeat, not more evidence; an edited module makes another system."""
+    ours, theirs = (
+        {
+            module: content
+            for entry in (result.record.machines.values() if result.record else ())
+            for module, content in entry.late_imports.items()
+        }
+        for result in (one, other)
+    )
+    return one.seed == other.seed or any(theirs.get(m, ours[m]) != ours[m] for m in ours)
 
 
 def _experiment(result: Result) -> str:

@@ -17,7 +17,7 @@ from bench.evaluation.result import Key
 
 DRAWS = 1000
 LEVEL = 0.95
-_CELLS = 2**16  # clips × draws at a time, which bounds memory
+_CELLS = 2**16  # clips × draws at a time: they stay in the processor's cache
 
 
 def term_draws(
@@ -75,7 +75,7 @@ def _resamples(section: Section, draws: int) -> Iterator[np.ndarray]:
     domains = np.unique(section.domains)
     strata = [section.having(label, domain) for domain in domains for label in (0, 1)]
     streams = [np.random.PCG64([name, n]) for n in range(len(strata))]
-    step = max(_CELLS // len(section.clips), 1)
+    step = max(_CELLS // len(section.clips), 25)  # fewer would spend their time sorting
     for done in range(0, draws, step):
         block = min(step, draws - done)
         counts = np.zeros((len(section.clips), block), np.int32)

@@ -120,10 +120,11 @@ def test_seeds_are_averaged(tmp_path):
         {"entry": {"other_data": "more machines"}},
         {"clips": FULL[FULL.machine == "valve"]},
         {"seed": 0},
+        {"entry": {"late_imports": {"helper.py": "edited"}}},
     ],
 )
 def test_different_experiments_are_never_averaged(other, tmp_path):
-    write_run(tmp_path / "one", TASK, "a", FAN)
+    write_run(tmp_path / "one", TASK, "a", FAN, entry={"late_imports": {"helper.py": "first"}})
     write_run(tmp_path / "two", TASK, "a", **{"clips": FAN, "seed": 1} | other)
     entries = evaluate(tmp_path, TASK).entries
     assert len({(entry.name, entry.marks) for entry in entries}) == 2

@@ -34,7 +34,8 @@ def test_the_pictures_show_the_tables_numbers(tmp_path):
     false, true = figure.axes[-1].lines[-1].get_data()
     area = np.mean([roc_auc_score(fan.label, fan.score) for fan in fans])
     assert np.trapezoid(true, false) == pytest.approx(area, abs=1e-6)
-    assert figure.axes[-1].patches[0].get_width() == 0.1
+    [region] = figure.axes[-1].patches
+    assert region.get_window_extent().width / figure.axes[-1].bbox.width == pytest.approx(0.1)
     assert figure.legends[0].texts[0].get_text() == "a [partial, shortened]"
 
     score = np.mean([oracle(fan, TASK) for fan in fans])
