@@ -10,7 +10,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bench.common.errors import BenchError as BenchError
     from bench.common.messages import note as note
+    from bench.data.download import download as download
     from bench.data.simulation import simulate as simulate
+    from bench.evaluation.comparison import compare as compare
+    from bench.evaluation.ensemble import ensemble as ensemble
     from bench.evaluation.results import evaluate as evaluate
     from bench.features.spectra import HOP as HOP
     from bench.features.spectra import Padding as Padding
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
     from bench.plugin.context import progress as progress
     from bench.plugin.context import random_state as random_state
     from bench.plugin.context import record_precision as record_precision
+    from bench.plugin.scaffold import new as new
     from bench.plugin.settings import Amount as Amount
     from bench.plugin.settings import Count as Count
     from bench.plugin.settings import Weights as Weights
@@ -33,25 +37,39 @@ if TYPE_CHECKING:
     from bench.plugin.stage import stage as stage
     from bench.plugin.system import System as System
     from bench.plugin.weights import pretrained as pretrained
+    from bench.reporting.boards.filing import add_runs as add_runs
+    from bench.reporting.boards.pages import write_boards as write_boards
+    from bench.reporting.overview import overview as overview
+    from bench.reporting.submission import submit as submit
     from bench.running.conformance import check as check
     from bench.running.runs import run as run
+    from bench.running.slurm import Slurm as Slurm
 
 _EXPORTS = {
     "common.errors": ["BenchError"],
     "common.messages": ["note"],
+    "data.download": ["download"],
     "data.simulation": ["simulate"],
+    "evaluation.comparison": ["compare"],
+    "evaluation.ensemble": ["ensemble"],
     "evaluation.results": ["evaluate"],
     "features.spectra": ["HOP", "Padding", "log_mel", "mel_filters", "power_spectrogram"],
     "features.windows": ["Windows", "tile", "windows"],
     "plugin.checkpoint": ["Checkpoint"],
     "plugin.clips": ["Clips"],
     "plugin.context": ["progress", "random_state", "record_precision"],
+    "plugin.scaffold": ["new"],
     "plugin.settings": ["Amount", "Count", "Weights", "Whole"],
     "plugin.stage": ["clip_stage", "stage"],
     "plugin.system": ["System"],
     "plugin.weights": ["pretrained"],
+    "reporting.boards.filing": ["add_runs"],
+    "reporting.boards.pages": ["write_boards"],
+    "reporting.overview": ["overview"],
+    "reporting.submission": ["submit"],
     "running.conformance": ["check"],
     "running.runs": ["run"],
+    "running.slurm": ["Slurm"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = list(_HOMES)

@@ -72,7 +72,7 @@ def trained(
         for rows in with_quotas(rng, recipe.batch, np.flatnonzero(source), *quotas):
             weights = np.ones(MIXING_SITES if recipe.manifold else 1)
             weights[rng.integers(len(weights))] = (
-                rng.beta(*[recipe.alpha] * 2) if recipe.alpha else 1
+                rng.beta(recipe.alpha, recipe.alpha) if recipe.alpha else 1
             )
             yield rows, bank.spread(rows, 1, rng)[:, 0], rng.permutation(len(rows)), weights
 
@@ -98,7 +98,7 @@ def trained(
 
 
 class AttributeMel(EmbeddingSystem):
-    """Model 1: EfficientNet-B0 learns a machine's attributes from log-mels; its embeddings are scored.
+    """Model 1: EfficientNet-B0 learns attributes from log-mels; its embeddings are scored.
 
     It is first pretrained, once for all machines, to tell the dev set's machines and domains apart.
     """
@@ -149,7 +149,7 @@ class AttributeMel(EmbeddingSystem):
         self.frozen_parameters = parameter_count(self.used.encoder) if self.used.encoder else 0
 
     def labels(self, train: Clips, machine_head: bool) -> np.ndarray:
-        """A head for each attribute that varies, the section among them; then this-machine-or-not."""
+        """A head for each attribute that varies, the section too; then this-machine-or-not."""
         attributes = train.attributes().assign(**{" section": train.table.section})
         classes, notes = conditions_or_synthetic(train, self.seed)
         if notes:

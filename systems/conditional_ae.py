@@ -1,5 +1,6 @@
-"""A convolutional autoencoder that is told the operating condition, scored by Mahalanobis distance."""
+"""A convolutional autoencoder that is told the operating condition."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 
@@ -22,6 +23,9 @@ LAYERS = ((5, (1, 2)), (5, (1, 2)), (5, (2, 2)), (3, (2, 2)), (3, (2, 2)))  # ke
 
 class Network(nn.Module):
     """Ribeiro et al.'s autoencoder, whose decoder also gets the encoded attributes."""
+
+    centre: Tensor
+    spread: Tensor
 
     def __init__(self, width: int, attributes: int) -> None:
         super().__init__()
@@ -135,7 +139,7 @@ class ConditionalAutoencoder(System):
 
 
 def classifier(features: np.ndarray, labels: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """Logistic regression with the classes weighted equally; gives (clips, classes) probabilities."""
+    """Logistic regression with equal class weights; gives (clips, classes) probabilities."""
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
@@ -145,4 +149,5 @@ def classifier(features: np.ndarray, labels: np.ndarray) -> Callable[[np.ndarray
     model = make_pipeline(
         StandardScaler(), LogisticRegression(class_weight="balanced", max_iter=1000)
     )
-    return model.fit(features, labels).predict_proba
+    with warnings.catch_warnings(action="ignore"):  # of classes with few clips, which is expected
+        return model.fit(features, labels).predict_proba

@@ -15,7 +15,7 @@ from systems.parts.networks import MobileNet, folded, per_window
 from systems.parts.samplers import shuffled, steps_per_epoch, training_share
 from systems.parts.training import Batch, train
 
-FRAMES, TRAINING_HOP = 64, 8
+FRAMES = 64
 EPS = sys.float_info.epsilon
 
 
@@ -23,13 +23,14 @@ EPS = sys.float_info.epsilon
 def trained(
     clips: Clips,
     classes: np.ndarray,
+    hop: int,
     epochs: int,
     max_steps: int | None,
     batch: int,
     rate: float,
     momentum: float,
 ) -> dict[str, Tensor]:
-    bank = clips.windows(FRAMES, TRAINING_HOP, padding="reflect")
+    bank = clips.windows(FRAMES, hop, padding="reflect")
     # The baseline holds out the last tenth. With one section that is the whole target domain and
     # entire classes, so there nothing is held out.
     rows = training_share(len(bank)) if clips.table.section.nunique() > 1 else np.arange(len(bank))
@@ -62,22 +63,23 @@ class SectionClassifier(System):
     batch: Count = 32
     rate: Amount = 0.00001
     momentum: Amount = 0.001  # of batch norm's running statistics
+    hop: Count = 8  # frames between the windows of a training clip
     test_hop: Count = 1  # frames between the windows of a test clip
     formula: Literal["as-coded", "log-odds"] = "as-coded"  # as coded, one logarithm is in the other
-    quick = {"max_steps": 400, "rate": 0.001, "momentum": 0.1, "test_hop": 8}
+    quick = {"max_steps": 400, "rate": 0.001, "momentum": 0.1, "hop": 1, "test_hop": 8}
 
     def fit(self, train: Clips) -> None:
         classes, self.notes = identities(train, self.seed)
         self.sections = train.table.section.groupby(classes).first().to_numpy()  # of each class
         recipe = (self.epochs, self.max_steps, self.batch, self.rate, self.momentum)
         self.network = MobileNet(len(self.sections)).to(self.device).eval()
-        self.network.load_state_dict(trained(train, classes, *recipe))
+        self.network.load_state_dict(trained(train, classes, self.hop, *recipe))
 
     def score(self, test: Clips) -> Tensor:
         return self.scores(test, self.test_hop)
 
     def training_scores(self, train: Clips) -> Tensor:
-        return self.scores(train, TRAINING_HOP)
+        return self.scores(train, max(self.hop, self.test_hop))
 
     def scores(self, clips: Clips, hop: int) -> Tensor:
         logits = per_window(folded(self.network), clips, FRAMES, hop, "reflect")

@@ -38,15 +38,29 @@ class ProtoNet(System):
     shots: Count = 3  # support clips per class
     queries: Count = 5  # query clips per class
     windows: Count = 32  # per clip
+    hop: Count = 8  # frames between the windows that training draws from
     rate: Amount = 0.001
+    smoothing: Amount = 0.0
+    standardise: bool = False
     adapt: Literal["none", "prototypes", "fine-tune"] = "prototypes"  # to the target shots
     tuning_steps: Count = 50
     tuning_norms: Literal["frozen", "updated"] = "frozen"  # batch norm while fine-tuning
     pooling: Literal["scores", "embeddings"] = "scores"  # what is averaged over a clip's windows
-    quick = {"steps": 400, "windows": 1}
+    formula: Literal["auto", "posterior", "distance"] = "auto"  # auto: distance with one section
+    quick = {"steps": 400, "windows": 1, "hop": 1}
 
     def recipe(self) -> Recipe:
-        return Recipe(self.steps, self.ways, self.shots, self.queries, self.windows, self.rate)
+        return Recipe(
+            self.steps,
+            self.ways,
+            self.shots,
+            self.queries,
+            self.windows,
+            self.hop,
+            self.rate,
+            self.smoothing,
+            self.standardise,
+        )
 
     def strangers(self, train: Clips) -> Clips:
         return train[:0]
@@ -54,6 +68,8 @@ class ProtoNet(System):
     def fit(self, train: Clips) -> None:
         classes, self.notes = identities(train, self.seed)
         source = is_source(train)
+        several = train.table.section.nunique() > 1
+        self.posterior = several if self.formula == "auto" else self.formula == "posterior"
         tasks = self.chosen_tasks(train[source], classes[source])
         state = meta_trained(train[source], tasks, self.strangers(train), self.recipe())
         self.network = embedder(state, self.device)
@@ -70,18 +86,19 @@ class ProtoNet(System):
                 self.targets.append(Prototypes(network, train[rows], labels, "target"))
 
     def score(self, test: Clips) -> Tensor:
+        how = (self.pooling, self.posterior)
         if not self.targets:
-            return self.source.scores(test, self.pooling)
+            return self.source.scores(test, *how)
         if not self.task.domain_given:
             views = (self.source, self.targets[-1])
-            return torch.minimum(*(view.scores(test, self.pooling) for view in views))
+            return torch.minimum(*(view.scores(test, *how) for view in views))
         target = self.targets[-1]
         shifted = (
             (test.table.domain == "target") & test.table.section.isin(target.sections)
         ).to_numpy()
         scores = torch.empty(len(test), dtype=torch.float64)
         for view, rows in ((self.source, ~shifted), (target, shifted)):
-            scores[np.flatnonzero(rows)] = view.scores(test[rows], self.pooling)
+            scores[np.flatnonzero(rows)] = view.scores(test[rows], *how)
         return scores
 
     def embedding_views(self, clips: Clips) -> dict[str, tuple[Tensor, Tensor | None]]:
@@ -131,7 +148,7 @@ class ProtoNetReptile(ProtoNet):
     adapt: Literal["none", "prototypes", "fine-tune"] = "fine-tune"
     inner_steps: Count = 8
     step: Literal["outer", "inner"] = "outer"  # which kind `steps` counts
-    quick = {"steps": 60, "windows": 1}
+    quick = {"steps": 60, "windows": 1, "hop": 1}
 
     def recipe(self) -> Recipe:
         outer = self.steps if self.step == "outer" else max(1, self.steps // self.inner_steps)

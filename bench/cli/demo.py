@@ -22,5 +22,5 @@ def command(out: Path | None, style: str) -> None:
     with tempfile.TemporaryDirectory(prefix="dcase-bench-demo-") as scratch:
         folder = out or Path(scratch)
         note(f"Simulating {TASK}, then running {', '.join(SYSTEMS)} at the quick preset.")
-        data = simulate(folder / "data", TASK)
+        data = simulate(folder / "data", TASK, train_clips=40, test_clips=12, seconds=2)
         show(run(SYSTEMS, TASK, data, preset="quick", out=folder / "runs"), style)

@@ -24,7 +24,8 @@ def described(table: pd.DataFrame, folder: Path) -> pd.DataFrame:
     if path is None or table.empty:
         return table
     recordings = _by_name(table)
-    domains, attributes, seen, unknown = list(table.domain), list(table.attributes), {}, []
+    domains, attributes, unknown = list(table.domain), list(table.attributes), []
+    seen: dict[int, dict[str, str]] = {}
     for line, name, values in _rows(path):
         found = recordings.get(_plain(name), [])
         if len(found) > 1:

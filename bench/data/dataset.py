@@ -10,8 +10,9 @@ from bench.common.errors import BenchError, choose, some
 from bench.common.files import digest
 from bench.common.messages import note
 from bench.data.custom import custom_folders, custom_table, segmented
-from bench.data.editions import SAMPLE_RATE, TASKS, Task
+from bench.data.editions import SAMPLE_RATE, Task
 from bench.data.layout import SIMULATED, machine_folders, simulation_of
+from bench.data.recognition import fitting_tasks
 from bench.data.table import machine_table, with_audio
 
 
@@ -75,7 +76,7 @@ class Dataset:
         return machines
 
     def others(self, scope: str) -> tuple[list[MachineData], list[str]]:
-        """The machines whose training clips a system declares, and the ones missing or cut short."""
+        """The machines that a system declares, and the names of those missing or cut short."""
         roles = {"none": [], "task": [self.task.role], "dev": ["dev"], "all": ["dev", "eval"]}
         present, missing = [], []
         for task in dict.fromkeys(self.task.sibling(role) for role in roles[scope]):
@@ -115,15 +116,15 @@ class Dataset:
             return (
                 f"{self.data} has no machine folder. The layout is DIR/<machine>/train/ and test/."
             )
-        fitting = [t.name for t in TASKS.values() if not t.custom and self.folders(t)]
+        fitting = [task.name for equals in fitting_tasks(self.data) for task in equals]
         hint = (
             f"What is there would fit --task {' or '.join(fitting)}."
             if fitting
             else "`dcase-bench data download` gets them; for your own recordings use --task custom."
         )
         return (
-            f"--data {self.data} has no clips of {self.task.name}, which would be in folders such as"
-            f" {self.task.machines[0]}/train/. {hint}"
+            f"--data {self.data} has no clips of {self.task.name}, which would be in folders"
+            f" such as {self.task.machines[0]}/train/. {hint}"
         )
 
 
@@ -140,7 +141,7 @@ def _check(machine: MachineData) -> None:
     unknown = test.label.isna() | test.domain.isna() if task.role == "dev" else test.index.isin([])
     if unknown.any():
         raise BenchError(
-            f"{test.path[unknown].iloc[0]} has no label in its name, as a clip of {task.name} would."
+            f"{test.path[unknown].iloc[0]} lacks the label that names in {task.name} have."
         )
     if untrained := sorted(set(test.section) - set(machine.split("train").section)):
         raise BenchError(f"{machine.folder} has no training clips of section {some(untrained)}.")

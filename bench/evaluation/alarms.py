@@ -33,7 +33,7 @@ def ranked_segments(folders: Iterable[Path], machines: Iterable[str]) -> pd.Data
         for machine in machines:
             if record and machine in record.machines:
                 path, limit = folder / segments_file(machine), record.machines[machine].threshold
-                table = pd.read_csv(path, dtype={"clip": str}, float_precision="round_trip")
+                table = pd.read_csv(path, dtype={"clip": str}, converters={"score": float})
                 table = table.sort_values("score", ascending=False, kind="stable")
                 facts = {"system": record.system, "seed": record.seed, "machine": machine}
                 table = table.assign(**facts, threshold=limit, alarm=table.score > limit)

@@ -1,5 +1,6 @@
 """The labels of an eval task, from the organisers' ground_truth_* folders."""
 
+import csv
 from pathlib import Path
 
 from bench.common.errors import BenchError
@@ -76,9 +77,13 @@ class Labels:
         }
         if self.task.name in MISLABELLED or not (self.home / NAMES / name).is_file():
             return clips
-        names = read_column(self.home / NAMES / name, official_clip, "labelled name")
-        pairs = zip(names.clips, map(official_clip, names.cells), strict=True)
-        return clips | {new.key: clips[old.key] for old, new in pairs if new and old.key in clips}
+        # From 2024 a row may have two labelled names: with its attributes hidden, and revealed.
+        text = (self.home / NAMES / name).read_text(encoding="utf-8-sig", errors="replace")
+        for row in csv.reader(text.splitlines()):
+            names = [clip.key for clip in map(official_clip, row) if clip]
+            if names and names[0] in clips:
+                clips |= dict.fromkeys(names[1:], clips[names[0]])
+        return clips
 
     def _flags(self, path: Path) -> dict[Clip, int]:
         if not path.is_file():

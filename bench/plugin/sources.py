@@ -10,8 +10,8 @@ import importlib.util
 import site
 import sys
 import sysconfig
-import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -22,7 +22,12 @@ from typing import Any
 from bench.common.files import digest
 
 HARNESS = Path(__file__).parents[1]
-_LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+_LIBRARIES = [
+    str(HARNESS),
+    sysconfig.get_path("stdlib"),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+]
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,7 @@ def locate(name: str, folder: Path | None = None) -> Path | None:
 
 
 def is_local(path: Path) -> bool:
-    return not any(path.is_relative_to(library) for library in (*_LIBRARIES, HARNESS))
+    return not any(path.is_relative_to(library) for library in _LIBRARIES)
 
 
 def closure(root: Module, pinned: bool = False) -> dict[str, Module]:
@@ -92,18 +97,6 @@ def as_imported(module: ModuleType) -> Module:
     return _PINNED.get(module.__name__) or read(module.__name__, path)
 
 
-def unpinned(names: set[str]) -> list[Path]:
-    """The local files among these imported modules that no import statement led us to."""
-    files = (
-        getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in names - {*_PINNED}
-    )
-    paths = [Path(file) for file in files if isinstance(file, str) and file.endswith(".py")]
-    generated = Path(tempfile.gettempdir(), "torchinductor_")
-    return [
-        p for p in paths if p.is_file() and is_local(p) and not str(p).startswith(str(generated))
-    ]
-
-
 def code_digest(modules: dict[str, Module]) -> str:
     """Of these modules and of the parts of the harness that have a say in scores."""
     return digest([harness_digest(), sorted(digest(module.text) for module in modules.values())])
@@ -117,7 +110,8 @@ def harness_digest() -> str:
 
 def load(root: str, modules: dict[str, Module]) -> ModuleType:
     """Import a module, with the given text for it and for its local imports."""
-    if any(_PINNED.get(name, module).text != module.text for name, module in modules.items()):
+    edited = any(_PINNED.get(name, module).text != module.text for name, module in modules.items())
+    if _forget_edited_late_imports() or edited:
         stale = set(modules)
     else:  # one imported by other means may be older than its file; the built-in parts are shared
         stale = {name for name in modules if name not in _PINNED and not name.startswith("systems")}
@@ -128,7 +122,32 @@ def load(root: str, modules: dict[str, Module]) -> ModuleType:
         sys.meta_path.insert(0, _PINNED)
     if (folder := modules[root].folder) and str(folder) not in sys.path:
         sys.path.append(str(folder))
-    return importlib.import_module(root)
+    with late_imports():
+        return importlib.import_module(root)
+
+
+@contextmanager
+def late_imports() -> Iterator[dict[str, str]]:
+    """Watches for local modules that no import statement names, as with `importlib`.
+
+    Once the block has ended, the dict has the path and digest of all that were ever seen.
+    """
+    before, seen = set(sys.modules), dict[str, str]()
+    yield seen
+    for name in set(sys.modules) - before - set(_PINNED):
+        path = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "")
+        generated = name.startswith(("torch", "_remote_module"))
+        if path.suffix == ".py" and path.is_file() and is_local(path) and not generated:
+            _LATE[name] = read(name, path)
+    seen.update({str(module.path): digest(module.text) for module in _LATE.values()})
+
+
+def _forget_edited_late_imports() -> bool:
+    edited = [m for m in _LATE.values() if not m.path.is_file() or m.path.read_bytes() != m.text]
+    for module in edited:
+        del _LATE[module.name]
+        sys.modules.pop(module.name, None)
+    return bool(edited)
 
 
 class _Loader(SourceFileLoader):
@@ -148,6 +167,7 @@ class _Finder(dict[str, Module]):
 
 
 _PINNED = _Finder()
+_LATE: dict[str, Module] = {}
 
 
 @lru_cache(maxsize=256)

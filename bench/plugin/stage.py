@@ -1,6 +1,5 @@
 """Costly steps, computed once: cached on their code, their arguments, the seed and the device."""
 
-import functools
 import inspect
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -26,7 +25,7 @@ R = TypeVar("R", Tensor, Tensors)
 
 class _Cached:
     def __init__(self, function: Callable[..., Any]) -> None:
-        functools.update_wrapper(self, function)
+        self.__doc__, self.__wrapped__ = function.__doc__, function
         self.function = function
         self.code = file_code(function)  # now, while the file is what was imported
 
@@ -96,7 +95,7 @@ class stage(_Cached, Generic[P, R]):
 
 
 class clip_stage(_Cached):
-    """Decorates `function(clips, ...)`, which yields a tensor per clip from that clip's audio alone.
+    """Decorates `function(clips, ...)`, which yields a tensor per clip from its audio alone.
 
     Each clip is computed once, whatever its company and whatever the seed: for frozen encoders.
     The decorated function gives an iterator over all the clips' tensors.

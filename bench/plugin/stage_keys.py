@@ -39,7 +39,12 @@ def file_code(function: Callable[..., Any]) -> str | None:
             imported |= sources.closure(sources.as_imported(origin), pinned=True)
     del imported[module.name]
     own = [ast.dump(node) for node in _reachable(module.tree, function.__name__)]
-    return digest([function.__name__, own, sources.code_digest(imported)])
+    constants = {
+        name: value
+        for name, value in function.__globals__.items()
+        if isinstance(value, int | float | str) and not name.startswith("__")
+    }
+    return digest([function.__name__, own, constants, sources.code_digest(imported)])
 
 
 def live_code(function: Callable[..., Any]) -> str:

@@ -61,3 +61,11 @@ class System:
     def embedding_views(self, clips: Clips) -> dict[str, tuple[torch.Tensor, torch.Tensor | None]]:
         """The panels of the embedding plot: title to (a vector per clip, prototypes or None)."""
         return {"embeddings": (self.embed(clips), None)}
+
+
+def configured(kind: type[System], values: dict[str, Any]) -> System:
+    """An instance with these settings and facts, which an `__init__` of its own already sees."""
+    system = kind.__new__(kind)
+    vars(system).update(values)
+    kind.__init__(system)
+    return system

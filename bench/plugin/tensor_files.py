@@ -38,7 +38,9 @@ def load_tensors(path: Path) -> tuple[Tensors, Any] | None:
     try:
         with safe_open(path, "pt") as file:
             header = file.metadata() or {}
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            tensors = {
+                name: file.get_tensor(name).clone() for name in file.offset_keys()
+            }  # no mmap
     except (OSError, SafetensorError):
         return None
     intact = header.get("digest") == _digest(tensors, header.get("note", ""))

@@ -32,9 +32,9 @@ def render_alarms(
             for rank, row in enumerate(shown.itertuples(), 1)
         ]
         summary = (
-            f"{count.machine}, {count.system}, seed {count.seed}: {count.alarms} of {count.segments}"
-            f" segments are above the threshold {rows.threshold.iloc[0]:.4g}. Chance alone would"
-            f" give about {count.by_chance:.2g}."
+            f"{count.machine}, {count.system}, seed {count.seed}: {count.alarms} of"
+            f" {count.segments} segments are above the threshold {rows.threshold.iloc[0]:.4g}."
+            f" Chance alone would give about {count.by_chance:.2g}."
         )
         more = [f"The first {len(shown)}; --format csv lists all."] * (len(shown) < len(rows))
         table = rows_text(["Rank", "File", "Start", "Score", "Decision"], cells, style)

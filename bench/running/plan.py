@@ -80,14 +80,14 @@ def plan(
         others, missing = dataset.others(shape.others)
         if missing:
             note(
-                f"{variant.name} also trains on clips that are not all on disk: {some(missing, 14)}."
-                " It goes on with what there is, and its row is marked partial."
+                f"{variant.name} also trains on clips that are not all on disk:"
+                f" {some(missing, 14)}. It goes on with what there is; its row is marked partial."
             )
         simulated = any(machine.simulated for machine in [*machines, *others])
-        facts = _facts(variant) | {"task": dataset.task.name, "simulated": simulated}
+        facts = _facts(variant)
         wanted = replace(options, embeddings=options.embeddings and variant.plugin.embeds)
         for seed in seeds:
-            record = Record(**facts, seed=seed)
+            record = Record(**facts, task=dataset.task.name, seed=seed, simulated=simulated)
             jobs += [
                 Job(
                     record,

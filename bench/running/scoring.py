@@ -9,7 +9,7 @@ import torch
 from bench.common.errors import BenchError
 from bench.plugin.clips import Clips, blind_clips, training_clips
 from bench.plugin.context import current
-from bench.plugin.system import System
+from bench.plugin.system import System, configured
 from bench.running.plan import Job
 
 FOLDS = 5
@@ -37,7 +37,7 @@ class Fitted:
 
 def fit(job: Job, rows: pd.DataFrame | None = None) -> Fitted:
     """The job's system, fitted on its machine's training clips, or on some of them."""
-    machine, context, kind = job.machine, current(), job.load()
+    machine, context = job.machine, current()
     rate, device = machine.table.excerpt.iloc[0].rate, context.device
     related: dict = {"supplemental": training_clips(machine.split("supplemental"), rate, device)}
     if job.others is not None:
@@ -48,10 +48,8 @@ def fit(job: Job, rows: pd.DataFrame | None = None) -> Fitted:
     train = training_clips(
         machine.split("train") if rows is None else rows, rate, device, **related
     )
-    system = kind.__new__(kind)  # so that an __init__ of its own already sees its settings
     given = {"device": device, "seed": context.seed, "task": machine.task, "machine": machine.name}
-    vars(system).update(job.overrides | given)
-    kind.__init__(system)
+    system = configured(job.load(), job.overrides | given)
     system.fit(train[:])
     return Fitted(job, system, train)
 

@@ -82,7 +82,7 @@ class _Task:
             raise BenchError("\n".join(display.failures.values()))
 
     def checkpoint(self) -> Any:
-        """submitit calls this on pre-emption and before the time limit, then requeues the result."""
+        """submitit calls this on pre-emption and before the time limit, and requeues it."""
         from submitit.helpers import DelayedSubmission
 
         return DelayedSubmission(self)

@@ -4,7 +4,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,8 @@ import torch
 from filelock import FileLock
 
 from bench.common.errors import BenchError
-from bench.common.files import cache_folder, file_digest
+from bench.common.files import cache_folder
+from bench.common.messages import note
 from bench.data.audio import probe
 from bench.data.layout import provenance_of
 from bench.evaluation.alarms import segment_files
@@ -28,8 +29,6 @@ from bench.running import hardware, status, store
 from bench.running.events import Event, Failed, Finished, Step
 from bench.running.plan import Job, inputs
 from bench.running.scoring import Fitted, fit, left_out_scores
-
-_LATE_IMPORTS: dict[str, dict[str, str]] = defaultdict(dict)  # by plugin, in this process
 
 
 def work(jobs: list[Job], device: str, threads: int, tell: Callable[[Event], None]) -> None:
@@ -48,7 +47,7 @@ def work(jobs: list[Job], device: str, threads: int, tell: Callable[[Event], Non
 def _do_loops_together(
     jobs: list[Job], device: torch.device, tell: Callable[[Event], None]
 ) -> list[Job]:
-    """Start the jobs, train the small networks of all at once, and give the jobs still to finish."""
+    """Start the jobs, train the small networks of all at once, and give the unfinished jobs."""
     waiting: list[Job] = []
     loops: dict[Callable, dict[Path, object]] = defaultdict(dict)
     for job in jobs:
@@ -59,9 +58,11 @@ def _do_loops_together(
             loops[deferred.finish].setdefault(deferred.path, deferred.work)
     context = Context(device=device, report=lambda *step: tell(Step("several runs", *step)))
     for finish, works in loops.items():
-        # What is not done here, for whatever reason, each job then does or reports on its own.
-        with suppress(Exception), scope(context, "together"):
-            finish(list(works.values()))
+        try:
+            with scope(context, "together"):
+                finish(list(works.values()))
+        except Exception as error:  # each job then does the rest, or reports the fault, on its own
+            note(f"The runs go on one by one, since together they failed: {error!r}")
     return waiting
 
 
@@ -92,8 +93,8 @@ def _attempt(
 
 def _compute(job: Job, context: Context) -> tuple[MachineRecord, dict[str, bytes]]:
     machine, options, started = job.machine, job.options, time.monotonic()
-    train, test, imported = machine.split("train"), machine.split("test"), set(sys.modules)
-    with scope(context, job.key) as ledger:
+    train, test = machine.split("train"), machine.split("test")
+    with scope(context, job.key) as ledger, sources.late_imports() as late_imports:
         fitted = fit(job)
         test = test.assign(score=fitted.scores(test))
         custom = machine.task.custom
@@ -104,9 +105,6 @@ def _compute(job: Job, context: Context) -> tuple[MachineRecord, dict[str, bytes
     limit = threshold(train.score.to_numpy(), options.false_alarm_rate)
     to_files = segment_files if custom else run_files
     texts = to_files(machine.task, machine.name, test, train, limit)
-    _LATE_IMPORTS[job.record.source] |= {
-        str(path): file_digest(path) for path in sources.unpinned(set(sys.modules) - imported)
-    }
     entry = MachineRecord(
         data=machine.fingerprint,
         threshold=limit,
@@ -120,7 +118,7 @@ def _compute(job: Job, context: Context) -> tuple[MachineRecord, dict[str, bytes
         seconds=seconds,
         stages=ledger.stages,
         precision=" and ".join(sorted(ledger.precisions)) or "float32",
-        late_imports=_LATE_IMPORTS[job.record.source],
+        late_imports=late_imports,
         archives=provenance_of(machine.folder).get(machine.task.name, {}).get("archives", []),
         **hardware.description(context.device),
     )

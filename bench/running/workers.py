@@ -84,7 +84,7 @@ class _Worker:
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     env=os.environ | {"OMP_NUM_THREADS": str(self.threads)},
-                    start_new_session=True,  # Ctrl-C goes to the command alone, which ends its workers
+                    start_new_session=True,  # Ctrl-C goes to the command, which ends its workers
                 )
             return None if self.stopped else self.process
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -49,7 +50,7 @@ def wav2vec(clips: Clips, folder: Path, layer: int | None) -> Iterator[Tensor]:
 
 
 def at_mel_frames(states: Tensor, samples: int) -> Tensor:
-    """(clips, frames, dims), which cover the clip evenly, interpolated at each mel frame's centre."""
+    """(clips, frames, dims), which cover the clip evenly, interpolated at the mel frames."""
     centres = torch.arange(1 + samples // HOP, device=states.device) * HOP
     places = (centres / samples * states.shape[1] - 0.5).clamp(0, states.shape[1] - 1)
     return states[:, places.floor().long()].lerp(
@@ -90,7 +91,7 @@ class AttributeNetwork(nn.Module):
         self.tgram = Tgram() if three_channels else None
         self.norm = nn.BatchNorm2d(channels)
         options = {"pretrained": True, "in_chans": channels, "num_classes": 0}
-        self.body = timm.create_model(f"local-dir:{backbone}", **options)  # type: ignore[arg-type]
+        self.body: Any = timm.create_model(f"local-dir:{backbone}", **options)  # type: ignore[arg-type]
         if not isinstance(self.body, timm.models.EfficientNet):
             raise BenchError(f"The backbone in {backbone} is none of timm's EfficientNets.")
         self.dims = self.body.num_features

@@ -14,7 +14,7 @@ def mix(values: Tensor, partners: Tensor, weights: Tensor) -> Tensor:
 
 
 def warp_frequencies(windows: Tensor, factors: Tensor) -> Tensor:
-    """Stretch the mel axis of each of (n, frames, bands), so that band b moves to b × its factor."""
+    """Stretch the mel axis of each of (n, frames, bands), moving band b to b × its factor."""
     bands = windows.shape[-1]
     origins = (torch.arange(bands, device=windows.device) / factors[:, None]).clamp(max=bands - 1)
     origins = origins[:, None].expand_as(windows)

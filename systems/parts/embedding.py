@@ -11,7 +11,7 @@ from systems.parts.inliers import InlierModel, Inliers
 
 
 class EmbeddingSystem(System):
-    """Define `embed`, and `learn` if there is something to train. Each section gets its own model."""
+    """Define `embed`, and `learn` if there is something to train. Each section has its model."""
 
     inlier: Literal["knn", "lof", "gmm"] = "knn"  # changing this or the next six never retrains
     metric: Literal["cosine", "euclidean"] = "cosine"

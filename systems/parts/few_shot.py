@@ -35,7 +35,10 @@ class Recipe:
     shots: int
     queries: int
     windows: int
+    hop: int
     rate: float
+    smoothing: float = 0.0
+    standardise: bool = False
     inner_steps: int | None = None  # None: plain episodic training, without Reptile
     outlier_weight: float = 0.0
     outliers: int = 0
@@ -47,7 +50,12 @@ class Recipe:
 
 
 def episode_loss(
-    model: nn.Module, support: Tensor, query: Tensor, outliers: Tensor, outlier_weight: float
+    model: nn.Module,
+    support: Tensor,
+    query: Tensor,
+    outliers: Tensor,
+    outlier_weight: float,
+    smoothing: float = 0,
 ) -> Tensor:
     """Equation 3 over the queries, plus outlier exposure.
 
@@ -57,7 +65,7 @@ def episode_loss(
     shots, queries, strangers = model(torch.cat(parts)).float().split(list(map(len, parts)))
     prototypes = shots.unflatten(0, support.shape[:2]).mean(dim=1)
     labels = torch.arange(len(queries), device=queries.device) // query.shape[1]
-    loss = cross_entropy(prototype_logits(queries, prototypes), labels)
+    loss = cross_entropy(prototype_logits(queries, prototypes), labels, label_smoothing=smoothing)
     if len(outliers):
         loss = loss + outlier_weight * outlier_loss(prototype_logits(strangers, prototypes))
     return loss
@@ -84,9 +92,14 @@ def meta_trained(
 
     A task is a class number per clip. `strangers` are other machines' clips, and may be empty.
     """
-    bank = (clips + strangers).windows(FRAMES, HOP, padding="reflect")
+    bank = (clips + strangers).windows(FRAMES, recipe.hop, padding="reflect")
     classes = [members(task) for task in tasks]
     model = MobileNet(DIMS).to(clips.device)
+    if recipe.standardise:
+        model.spread, model.centre = torch.std_mean(
+            bank.frames[: bank.first[len(clips) - 1] + FRAMES], dim=0
+        )
+        model.spread = model.spread + 1e-3
     optimiser = Optimiser(model, recipe.adam)
     foreign = recipe.outliers // 2 if len(strangers) else 0
 
@@ -111,7 +124,12 @@ def meta_trained(
     ) -> Tensor:
         warped = warp_frequencies(bank.take(starts), factors)
         return episode_loss(
-            model, bank.take(support), bank.take(query), warped, recipe.outlier_weight
+            model,
+            bank.take(support),
+            bank.take(query),
+            warped,
+            recipe.outlier_weight,
+            recipe.smoothing,
         )
 
     reptile = Reptile(optimiser.weights, recipe.inner_steps or 1, recipe.episodes)
@@ -133,7 +151,7 @@ def fine_tuned(
     frozen_norms: bool,
 ) -> dict[str, Tensor]:
     """Algorithm 1's INFERENCE, on a copy: the shots are both the support and the query."""
-    bank = shots.windows(FRAMES, HOP, padding="reflect")
+    bank = shots.windows(FRAMES, recipe.hop, padding="reflect")
     model = embedder(state, shots.device)
     optimiser = Optimiser(model, recipe.adam)
     for name, moment in optimiser.moments().items():
@@ -145,7 +163,9 @@ def fine_tuned(
     def loss(model: nn.Module, starts: Tensor) -> Tensor:
         embeddings = model(bank.take(starts))
         return cross_entropy(
-            prototype_logits(embeddings, (averaging * embeddings).sum(dim=1)), labels
+            prototype_logits(embeddings, (averaging * embeddings).sum(dim=1)),
+            labels,
+            label_smoothing=recipe.smoothing,
         )
 
     def batches(rng: np.random.Generator) -> Iterator[Batch]:
@@ -163,7 +183,7 @@ def embedder(state: dict[str, Tensor], device: torch.device) -> MobileNet:
 
 
 def _calibrate(model: nn.Module, bank: Windows, episodes: Iterator[Batch]) -> None:
-    """Batch norm's statistics, measured afresh: those of training belong to the inner loops' weights
-    and not to the ones that are kept."""
+    """Batch norm's statistics, measured afresh: those of training belong to the inner loops'
+    weights and not to the ones that are kept."""
     starts = (np.concatenate([support, query], axis=1).ravel() for support, query, *_ in episodes)
     update_bn((bank.take(torch.as_tensor(s, device=bank.frames.device)) for s in starts), model)

@@ -39,7 +39,8 @@ class InlierModel:
     """
 
     def __init__(self, vectors: Tensor, target: np.ndarray, settings: Inliers) -> None:
-        self.settings, self.vectors, self.target = settings, self.prepared(vectors), target
+        self.settings = settings
+        self.vectors = self.prepared(vectors)
         split = settings.per_domain and min(target.sum(), (~target).sum()) > 2
         self.domains = [~target, target] if split else [np.ones_like(target)]
         self.models = [
@@ -124,7 +125,9 @@ def _references(vectors: Tensor, target: np.ndarray, settings: Inliers) -> Refer
         first = rng.integers(len(targets), size=wanted)
         rank = 1 + rng.integers(min(SMOTE_NEIGHBOURS, len(targets) - 1), size=wanted)
         origins = torch.stack([targets[first], targets[ranked[first, rank]]], dim=1)
-        made = torch.lerp(*vectors[origins.T], torch.as_tensor(rng.random((wanted, 1))))
+        made = vectors[origins[:, 0]].lerp(
+            vectors[origins[:, 1]], torch.tensor(rng.random((wanted, 1)))
+        )
     elif settings.balance == "kmeans" and len(sources) > CENTRES:
         from sklearn.cluster import KMeans
 

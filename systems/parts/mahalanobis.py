@@ -52,10 +52,11 @@ class ConditionDistances:
 
 
 class DomainScale:
-    """Standardises a score by the training scores of its domain; by all, if that has under three."""
+    """Standardises a score by the training scores of its domain; by all if it has under three."""
 
     def __init__(self, scores: Tensor, target: np.ndarray) -> None:
-        groups = [scores[mask] if mask.sum() > 2 else scores for mask in (~target, target)]
+        masks = map(torch.tensor, (~target, target))
+        groups = [scores[mask] if mask.sum() > 2 else scores for mask in masks]
         self.centres = torch.stack([group.mean() for group in groups])
         self.spreads = torch.stack([group.std(correction=0) + 1e-12 for group in groups])
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import chain, groupby, islice, pairwise
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -14,21 +14,26 @@ from torch.nn.utils import fuse_conv_bn_eval
 from torch.utils.checkpoint import checkpoint
 
 from bench import Clips, Padding, progress, windows
-from systems.parts.steps import keep_freed_memory
+from systems.parts.steps import keep_freed_memory, plain_only
 
 M = TypeVar("M", bound=nn.Module)
 
 
 class MobileNet(nn.Module):
-    """Keras's MobileNetV2 of width 0.5, from (windows, frames, bands) in dB to (windows, outputs)."""
+    """Keras's MobileNetV2 of width 0.5: (windows, frames, bands) in dB to (windows, outputs)."""
+
+    centre: Tensor
+    spread: Tensor
 
     def __init__(self, outputs: int, momentum: float = 0.001) -> None:
         super().__init__()
         import timm
 
-        body = timm.create_model(
+        body: Any = timm.create_model(
             "mobilenetv2_050", num_classes=0, bn_eps=1e-3, bn_momentum=momentum
         )
+        self.register_buffer("centre", torch.zeros(128))
+        self.register_buffer("spread", torch.ones(128))
         self.stem = body.conv_stem
         blocks = [block for stage in body.blocks for block in stage]
         self.blocks = nn.ModuleList([body.bn1, *blocks, body.conv_head, body.bn2])
@@ -38,10 +43,10 @@ class MobileNet(nn.Module):
     def forward(self, windows: Tensor) -> Tensor:
         # Keras pads a strided convolution after the image, torch before it: on the mirrored image
         # they are one network. And three copies of a channel are one, under the summed kernel.
-        image = windows.flip(1, 2).unsqueeze(1)
+        image = ((windows - self.centre) / self.spread).flip(1, 2).unsqueeze(1)
         kernel = self.stem.weight.sum(dim=1, keepdim=True)
         image = nn.functional.conv2d(image, kernel, stride=2, padding=1)
-        image = image.contiguous(memory_format=torch.channels_last)
+        image = image.contiguous(memory_format=_layout())
         return self.head(through(self.blocks, image, len(windows) > 400).mean(dim=(2, 3)))
 
 
@@ -56,7 +61,7 @@ def keras_start(model: M) -> M:
 
 
 def channels_last(model: M) -> M:
-    return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return cast(Any, model).to(memory_format=_layout())
 
 
 def through(blocks: Iterable[nn.Module], values: Tensor, large: bool) -> Tensor:
@@ -108,6 +113,10 @@ def folded(network: M) -> M:
                 setattr(block, name, fuse_conv_bn_eval(first, norm))
                 setattr(block, after, getattr(norm, "act", nn.Identity()))  # timm's hold one
     return channels_last(network)
+
+
+def _layout() -> torch.memory_format:
+    return torch.contiguous_format if plain_only() else torch.channels_last
 
 
 @contextmanager

@@ -29,15 +29,17 @@ class Prototypes:
         rival = (first.domain != domain) & (clips.table.domain == domain).any()
         self.sections = first.section.mask(rival).to_numpy()
 
-    def scores(self, clips: Clips, pooling: str) -> Tensor:
+    def scores(self, clips: Clips, pooling: str, posterior: bool) -> Tensor:
         """−log P(own class) (Equation 1), for the class of the clip's section that fits it best.
 
+        Without `posterior`, the squared distance to its prototype: −log P(z | class) of Equation 4.
         Infinite where the section has no class here.
         """
         scores = []
         for embeddings, section in zip(self.embeddings(clips), clips.table.section, strict=True):
             points = embeddings.mean(dim=0, keepdim=True) if pooling == "embeddings" else embeddings
-            by_class = surprise(prototype_logits(points, self.centres)).mean(dim=0)
+            logits = prototype_logits(points, self.centres)
+            by_class = (surprise(logits) if posterior else -logits).mean(dim=0)
             scores.append(min(by_class.numpy()[self.sections == section], default=np.inf))
         return torch.tensor(scores, dtype=torch.float64)
 

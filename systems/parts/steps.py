@@ -87,7 +87,7 @@ class Step:
         self.optimiser.update(torch.autograd.grad(value, parameters, materialize_grads=True))
 
     def rehearse_and_capture(self, tensors: list[Tensor], shape: Any) -> None:
-        """A graph replays GPU work alone: a step that waits for it or draws on the host stays plain."""
+        """A graph replays GPU work alone: not a step that waits for it or draws on the host."""
         before = random_state() | {"cuda": None}
         with warnings.catch_warnings(record=True, action="always") as caught:
             torch.cuda.set_sync_debug_mode("warn")

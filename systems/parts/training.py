@@ -1,8 +1,8 @@
 """The one training loop: fast, with progress and checkpoints, for every system."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain, islice
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ Batches = Callable[[np.random.Generator], Iterable[Batch]]
 
 FLUSH_EVERY = 256
 MOST_STACKED = 40
+LOOK_AHEAD = 4000  # batches: enough to see where an epoch ends in a short one
 
 
 @dataclass
@@ -26,12 +27,14 @@ class Loop:
     model: nn.Module
     loss: Loss
     optimiser: Optimiser
-    batches: Iterator[Batch]  # from the step `start` on
-    usual: tuple  # the shape of the very first batch
+    sampler: Callable[[], Iterable[Batch]]  # gives the same batches each time
     start: int
     steps: int
     prepare: Prepare | None
     mixed_precision: bool
+
+    def shapes(self, count: int) -> tuple:
+        return tuple(map(shape_of, islice(self.sampler(), min(count, self.steps))))
 
     def run(
         self, label: str, due: Callable[[], bool], save: Callable[[int], None], after: Any = None
@@ -40,9 +43,10 @@ class Loop:
         step = Step(
             self.model, self.loss, optimiser, self.steps, self.prepare, self.mixed_precision
         )
-        step.usual, done, rate = self.usual, self.start, None
+        batches, done, rate = islice(self.sampler(), self.start, self.steps), self.start, None
+        step.usual = self.shapes(1)[0]
         with torch.enable_grad(), fast_hardware(optimiser.weights.device):
-            for done, batch in enumerate(islice(self.batches, self.steps - done), done + 1):
+            for done, batch in enumerate(batches, self.start + 1):
                 if rate != (rate := optimiser.settings.rate_at(done - 1, self.steps)):
                     optimiser.rate.fill_(rate)
                 step(batch)
@@ -90,13 +94,13 @@ def train(
     model.train(not frozen_norms)
     tensors = {"weights": optimiser.weights, **dict(model.named_buffers()), **(state or {})}
     checkpoint = Checkpoint(tensors | optimiser.moments())
-    stream = iter(batches(np.random.default_rng(int(torch.randint(2**62, ())))))
-    first, start = next(stream), checkpoint.restore()
+    seed, start = int(torch.randint(2**62, ())), checkpoint.restore()
+
+    def sampler() -> Iterable[Batch]:
+        return batches(np.random.default_rng(seed))
+
     if start < steps:
-        rest = islice(chain([first], stream), start, None)
-        loop = Loop(
-            model, loss, optimiser, rest, shape_of(first), start, steps, prepare, mixed_precision
-        )
+        loop = Loop(model, loss, optimiser, sampler, start, steps, prepare, mixed_precision)
         if prepare and is_small(model) and not (after_step or plain_only()):
             checkpoint.defer((loop, checkpoint), _train_together)
         loop.run(label, checkpoint.due, checkpoint.save, after_step)
@@ -108,7 +112,7 @@ def _train_together(work: list[tuple[Loop, Checkpoint]]) -> None:
     kinds: dict[Any, list[tuple[Loop, Checkpoint]]] = {}
     for loop, checkpoint in work:
         alike = (repr(loop.model), loop.loss, loop.optimiser.settings, loop.mixed_precision)
-        kinds.setdefault((*alike, loop.usual, loop.start, loop.steps), []).append(
+        kinds.setdefault((*alike, loop.shapes(LOOK_AHEAD), loop.start, loop.steps), []).append(
             (loop, checkpoint)
         )
     for members in kinds.values():
@@ -119,8 +123,10 @@ def _train_together(work: list[tuple[Loop, Checkpoint]]) -> None:
 def _train_stack(loops: Sequence[Loop], checkpoints: Sequence[Checkpoint]) -> None:
     one = loops[0]
     stack = Stack([loop.model for loop in loops], [loop.optimiser for loop in loops], one.loss)
-    batches = zip(*(loop.batches for loop in loops), strict=False)
-    stacked = ([np.stack(parts) for parts in zip(*batch, strict=True)] for batch in batches)
+
+    def sampler() -> Iterator[Batch]:
+        for batch in zip(*(loop.sampler() for loop in loops), strict=False):
+            yield [np.array(parts) for parts in zip(*batch, strict=True)]
 
     def prepare(*batch: Tensor) -> list[Tensor]:
         each = [loop.prepare(*(part[n] for part in batch)) for n, loop in enumerate(loops)]  # type: ignore[misc]
@@ -133,10 +139,7 @@ def _train_stack(loops: Sequence[Loop], checkpoints: Sequence[Checkpoint]) -> No
 
     for checkpoint in checkpoints:
         checkpoint.start_clock()
-    usual = tuple((len(loops), *shape) for shape in one.usual)
-    loop = Loop(
-        stack, Stack.forward, stack.optimiser, stacked, usual, one.start, one.steps, prepare,
-        one.mixed_precision,
-    )  # fmt: skip
+    own = {"model": stack, "optimiser": stack.optimiser, "sampler": sampler, "prepare": prepare}
+    loop = replace(one, loss=Stack.forward, **own)  # type: ignore[arg-type]
     loop.run(f"training {len(loops)} networks at once", checkpoints[-1].due, save)
     save(one.steps)

@@ -192,6 +192,16 @@ class TestEvalLabels:
         )
         assert result.score == pytest.approx(oracle(self.clips, "2023-eval"), abs=1e-12)
 
+    def test_labelled_names_with_their_attributes_hidden_and_revealed(self, tmp_path):
+        labels = write_labels(tmp_path / "truth", "2023-eval", self.clips)
+        for path in labels.glob("ground_truth_attributes/*"):
+            rows = [line.split(",") for line in path.read_text().splitlines()]
+            path.write_text("".join(f"{a},{b[:-7]}noAttribute,{b}.wav\n" for a, b in rows))
+        revealed = self.clips.assign(clip=self.clips.labelled)
+        folder = write_scores(tmp_path / "s", "2023-eval", revealed)
+        [result] = evaluate(folder, "2023-eval", labels=labels)
+        assert result.score == pytest.approx(oracle(self.clips, "2023-eval"), abs=1e-12)
+
     def test_refusals(self, tmp_path):
         labels = write_labels(tmp_path / "truth", "2023-eval", self.clips)
         renamed = self.clips.replace("section_00_0007.wav", "section_00_0700.wav")

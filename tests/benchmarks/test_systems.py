@@ -1,0 +1,82 @@
+"""Each system's training step at the paper preset, its scoring, and the inlier models."""
+
+import numpy as np
+import pytest
+import torch
+
+from bench.data.dataset import Dataset
+from bench.data.editions import get_task
+from bench.plugin.context import Context, scope
+from bench.running import hardware
+from bench.running.plan import Options, plan
+from bench.running.scoring import fit
+from bench.running.variants import variants
+from systems.parts import steps
+from systems.parts.inliers import InlierModel, Inliers
+
+pytestmark = pytest.mark.benchmark
+DEVICE = torch.device(hardware.devices(None)[0])
+TRAINED = [
+    "ae-mse", "mobilenet", "protonet", "protonet-reptile-oe", "attribute-mel", "attribute-triplet",
+    "attribute-wav2vec:layer=0", "conditional-ae", "subcluster-adacos",
+]  # fmt: skip
+BARELY_TRAINED = [
+    "ae-mse:max_steps=1", "ae-mahalanobis:max_steps=1", "spectral-knn", "mobilenet:max_steps=1",
+    "protonet:steps=1,windows=1", "attribute-mel:max_steps=1,batch=2",
+    "conditional-ae:max_steps=1,batch=2", "subcluster-adacos:max_steps=1,batch=2",
+]  # fmt: skip
+
+
+class Measured(BaseException):
+    pass
+
+
+def job_for(system, folder):
+    dataset = Dataset(folder, get_task("2023-dev"), 10)
+    return plan(
+        variants([system], {}, "paper"), dataset, dataset.to_run([]), [0], folder, Options(0.1)
+    )[0]
+
+
+@pytest.mark.parametrize("path", ["fast", "plain"])
+@pytest.mark.parametrize("system", TRAINED)
+def test_training_step(measure, noise, monkeypatch, system, path):
+    """Plain is float32 in torch's default layout, neither compiled nor recorded."""
+    take, small = steps.Step.__call__, system == "ae-mse"
+    on_gpu, count = DEVICE.type == "cuda", 96 if system == "subcluster-adacos" else 30
+
+    def timed(step, batch):
+        def once():
+            take(step, batch)
+            on_gpu and torch.cuda.synchronize()
+
+        step.compiled = steps._compile(step.loss, on_gpu) if small and path == "fast" else None
+        measure(
+            once, rounds=300 if small else 10 if on_gpu else 2, warmup_rounds=4 if on_gpu else 1
+        )
+        raise Measured
+
+    monkeypatch.setenv("DCASE_BENCH_FAST", str(int(path == "fast")))
+    monkeypatch.setattr(steps.Step, "__call__", timed)
+    with pytest.raises(Measured), scope(Context(device=DEVICE), "benchmark"):
+        fit(job_for(system, noise(count)))
+
+
+@pytest.mark.parametrize("system", BARELY_TRAINED)
+def test_scoring(measure, noise, system, times):
+    """Of 5 clips, and of 50."""
+    with scope(Context(device=DEVICE), "benchmark"):
+        fitted, test = fit(job_for(system, noise(30))), job_for(system, noise(30 * times)).machine
+        measure(lambda: fitted.scores(test.split("test")), rounds=2)
+
+
+@pytest.mark.parametrize("inlier", ["knn", "lof", "gmm"])
+def test_inlier_model(measure, inlier, times):
+    vectors = torch.randn(1200 * times, 256, generator=torch.Generator().manual_seed(0))
+    train, test = vectors.split(1000 * times)
+
+    def fit_and_score():
+        model = InlierModel(train, np.arange(len(train)) < 10, Inliers(inlier, density=4))
+        return model.training_scores(), model.score(test)
+
+    measure(fit_and_score, rounds=1 if times > 1 else 3)

@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.distance import mahalanobis
+from torch.nn.functional import conv1d
+
+from systems.parts.attribute_network import AttributeNetwork, Tgram, at_mel_frames, frames
+from systems.parts.mahalanobis import PRIOR_FRAMES, ConditionDistances, DomainScale
+
+EFFICIENTNET, WAV2VEC = "timm/tf_efficientnet_b0.ns_jft_in1k", "facebook/wav2vec2-base-960h"
+
+
+@pytest.mark.parametrize("samples", [300, 8191, 8192, 20_001, 250_000])
+def test_all_three_channels_have_the_mel_frames(clips_of, tiny_encoder, samples):
+    wave = np.random.default_rng(0).normal(size=samples).astype("f4") / 10
+    clips = clips_of([wave])
+    (rows,) = frames(clips, tiny_encoder(), None)
+    assert rows.shape == (1 + samples // 512, 128 + 512 + 128)
+    torch.testing.assert_close(rows[:, :128], clips.log_mel()[0].half())
+    tgram, heard = Tgram(), []
+    tgram.filters.register_forward_hook(lambda layer, inputs, output: heard.append(output[0]))
+    assert tgram(rows[None, :, 128:640].float()).shape == (1, len(rows), 128)
+    expected = conv1d(
+        torch.tensor(wave)[None], tgram.filters.weight[:, None], stride=512, padding=512
+    )
+    torch.testing.assert_close(heard[0], expected.T, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("samples", [16_000, 40_123, 192_000])
+def test_wav2vec_frames_land_on_the_mel_frames_of_their_time(samples):
+    centres = 200 + 320 * torch.arange((samples - 400) // 320 + 1.0)  # of wav2vec's frames
+    found = at_mel_frames(centres[None, :, None], samples).flatten()
+    assert (found - 512 * torch.arange(1 + samples // 512)).abs().max() <= 512
+
+
+def test_the_real_weights_are_loaded_and_hear_a_burst_at_its_frame(clips_of, real_weights):
+    from safetensors.torch import load_file
+
+    backbone = real_weights(EFFICIENTNET)
+    network = AttributeNetwork(backbone, three_channels=True).eval()
+    published = load_file(backbone / "model.safetensors")
+    assert torch.equal(network.body.conv_head.weight, published["conv_head.weight"])
+    quiet = np.random.default_rng(0).normal(size=48_000) / 10
+    burst = quiet.copy()
+    burst[30_500:31_000] += np.sin(np.arange(500) / 2) / 2
+    one, other = frames(clips_of([quiet, burst]), real_weights(WAV2VEC), 0)
+    assert abs((one - other)[:, -128:].float().norm(dim=1).argmax() - 60) <= 1
+    assert network(torch.stack([one, other])).shape == (2, 1280)
+
+
+@torch.no_grad()
+def test_mixup_at_the_input_and_at_a_hidden_layer(real_weights):
+    network = AttributeNetwork(real_weights(EFFICIENTNET), three_channels=False).eval()
+    rows, partners, body = torch.randn(2, 32, 128), torch.tensor([1, 0]), network.body
+    at_input = network(rows, partners, torch.tensor([0.7]))
+    torch.testing.assert_close(
+        at_input, network(0.7 * rows + 0.3 * rows.flip(0)), atol=1e-4, rtol=0
+    )
+    hidden = body.blocks[:2](body.bn1(body.conv_stem(network.norm(rows.transpose(1, 2)[:, None]))))
+    expected = body.bn2(body.conv_head(body.blocks[2:](0.7 * hidden + 0.3 * hidden.flip(0))))
+    found = network(rows, partners, torch.tensor([1, 0.7, 1]))
+    torch.testing.assert_close(found, expected.mean(dim=(2, 3)), atol=1e-4, rtol=0)
+
+
+def test_a_head_for_each_attribute_that_varies(system, clips_of):
+    attributes = [{"speed": speed, "mic": "1"} for speed in "abab"]
+    clips = clips_of(np.zeros((4, 9)), attributes=attributes, section=["00", "00", "00", "00"])
+    assert (
+        system("attribute-mel").labels(clips, machine_head=True).tolist()
+        == [[1, 0, 1], [0, 1, 1]] * 2
+    )
+
+
+def test_pretraining_is_shared_and_the_inlier_model_retrains_nothing(run, cache, real_weights):
+    real_weights(EFFICIENTNET)
+    tiny = ("--preset", "quick", "--set", "max_steps=1,batch=4")
+    first = run("attribute-mel", *tiny).json["results"][0]
+    trained = {path: path.stat().st_mtime_ns for path in cache.glob("stages/trained/*")}
+    assert len(trained) == 1 + 2
+    second = run("attribute-mel:inlier=lof", *tiny).json["results"][0]
+    assert {path: path.stat().st_mtime_ns for path in cache.glob("stages/trained/*")} == trained
+    assert first["rows"] != second["rows"]
+
+
+def test_2023s_valve_is_model_1_alone_and_marked_tuned(run, cache, tmp_path, real_weights):
+    from bench import simulate
+
+    real_weights(EFFICIENTNET)
+    data = simulate(
+        tmp_path / "data", "2023-dev", machines=["fan", "valve"], train_clips=6, test_clips=2
+    )
+    tiny = ("--preset", "quick", "--set", "max_steps=1,batch=4", "--machine", "valve")
+    results = run("attribute-mel", "attribute-triplet", *tiny, data=data).json["results"]
+    assert all("tuned" in result["marks"] for result in results)
+    assert len(list(cache.glob("stages/trained/*"))) == 1
+
+
+def test_the_least_distance_over_the_possible_conditions():
+    rng = np.random.default_rng(0)
+    train = rng.normal(size=(3, 4000, 2)) * np.array([[1, 5], [5, 1], [9, 9]])[:, None]
+    test = rng.normal(size=(4, 30, 2)) * np.array([[1, 5], [5, 1], [1, 5], [3, 3]])[:, None]
+    pooled = np.einsum("cfi,cfj->ij", train, train) / 12_000
+    inverses = [
+        np.linalg.inv((r.T @ r + PRIOR_FRAMES * pooled) / (4000 + PRIOR_FRAMES)) for r in train
+    ]
+    each = [
+        [np.mean([mahalanobis(f, [0, 0], i) ** 2 for f in clip]) for i in inverses] for clip in test
+    ]
+    possible = np.array([[1, 1, 0], [1, 1, 0], [0, 1, 0], [1, 1, 1]], bool)
+    found = ConditionDistances(torch.tensor(train), np.arange(3)).least(
+        torch.tensor(test), possible
+    )
+    np.testing.assert_allclose(found, np.sqrt(np.where(possible, each, np.inf).min(axis=1)))
+
+
+def test_scores_are_standardised_by_their_domains_training_scores():
+    scale = DomainScale(torch.tensor([1.0, 3, 1, 3, 10, 20, 10, 20]), np.arange(8) >= 4)
+    assert scale(torch.tensor([5.0, 5.0]), np.array([False, True])).tolist() == pytest.approx(
+        [3, -2]
+    )

@@ -1,0 +1,128 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from bench.data.names import parse_attributes
+from systems.parts.classes import SYNTHETIC_NOTE, identities
+from systems.parts.few_shot import Recipe, Reptile, episode_loss, fine_tuned, meta_trained
+from systems.parts.losses import prototype_logits
+from systems.parts.networks import MobileNet, folded
+
+RECIPE = Recipe(episodes=3, ways=2, shots=1, queries=1, windows=2, hop=8, rate=0.001)
+CLASSES = np.array([0, 0, 1, 1])
+
+
+def noise(count):
+    return np.random.default_rng(0).normal(size=(count, 33_000)) / 10
+
+
+def test_equation_3_with_outlier_exposure():
+    def points(*values):
+        return torch.tensor(values)[..., None, None]
+
+    support, query = points([0.0, 2], [3, 5]), points([2.0], [4])  # the prototypes are 1 and 4
+    plain = (math.log(1 + math.exp(1 - 4)) + math.log(1 + math.exp(0 - 9))) / 2
+    stranger = (math.log(1 + math.exp(4 - 1)) + math.log(1 + math.exp(1 - 4))) / 2
+    assert episode_loss(nn.Flatten(), support, query, points(), 0.2) == pytest.approx(
+        plain, rel=1e-5
+    )
+    exposed = episode_loss(nn.Flatten(), support, query, points(3.0), 0.2)
+    assert exposed == pytest.approx(plain + 0.2 * stranger)
+
+
+def test_reptile_moves_by_a_step_that_falls_from_one():
+    weights, seen = torch.zeros(1), []
+    reptile = Reptile(weights, inner_steps=2, steps=8)
+    for done in range(1, 9):
+        weights += 1
+        reptile(done)
+        seen.append(weights.item())
+    assert seen == [1, 2, 3, 2 + 0.75 * 2, 4.5, 3.5 + 0.5 * 2, 5.5, 4.5 + 0.25 * 2]
+
+
+def test_one_reptile_update_on_one_task_is_plain_training(clips_of):
+    clips = clips_of(noise(4))
+    plain, once, thrice = (
+        meta_trained(clips, [CLASSES], clips[:0], replace(RECIPE, inner_steps=inner))
+        for inner in (None, 3, 1)
+    )
+    torch.testing.assert_close(once, plain)
+    assert not torch.allclose(thrice["head.weight"], plain["head.weight"], atol=1e-5)
+
+
+def test_fine_tuning_fits_the_shots_and_leaves_the_meta_trained_weights(clips_of):
+    clips = clips_of(noise(4))
+    state = meta_trained(clips, [CLASSES], clips[:0], RECIPE)
+    before = {name: tensor.clone() for name, tensor in state.items()}
+    tuned = fine_tuned(state, clips, CLASSES, 3, RECIPE, frozen_norms=True)
+    torch.testing.assert_close(state, before, atol=0, rtol=0)
+    assert not torch.equal(tuned["stem.weight"], state["stem.weight"])
+    assert torch.equal(tuned["blocks.0.running_mean"], state["blocks.0.running_mean"])
+
+
+def test_2021_scores_each_domain_against_its_own_sections_prototypes(system, clips_of):
+    sections, domains = ["00", "00", "01", "01"] * 2, ["source"] * 4 + ["target"] * 4
+    clips = clips_of(noise(8), section=sections, domain=domains)
+    settings = {"steps": 1, "inner_steps": 2, "windows": 1, "tuning_steps": 2}
+    (net := system("protonet-reptile", "2021-dev", **settings)).fit(clips)
+    expected = []
+    for view, rows in ((net.source, slice(4)), (net.targets[1], slice(4, 8))):
+        with torch.no_grad():
+            points = view.network(torch.stack(clips[rows].log_mel(padding="reflect"))[:, :64])
+        logits = prototype_logits(points, points.unflatten(0, (2, 2)).mean(dim=1)).double()
+        expected += nn.functional.cross_entropy(
+            logits, torch.tensor(CLASSES), reduction="none"
+        ).tolist()
+    np.testing.assert_allclose(net.score(clips), expected, rtol=1e-2, atol=1e-6)
+    assert list(net.embedding_views(clips)) == ["as trained", "fine-tuned"]
+
+
+@pytest.mark.parametrize(
+    ("suffixes", "tasks"),
+    [
+        (["A1Spd28VMic1", "B1Spd31VMic2"], 3),  # the microphone is no task in Table I
+        (["100_g_10_mm_3000_mV_none", "0_g_25_mm_3000_mV_None"], 3),  # one voltage: dropped
+        (["strength_1_ambient", "strenght_2_big_ambient"], 1),
+        (["pattern_00_air_pump", "pattern_01_no_pump"], 3),
+    ],
+)
+def test_the_auxiliary_tasks_of_table_1(system, clips_of, suffixes, tasks):
+    clips = clips_of(np.zeros((4, 9)), attributes=[parse_attributes(s) for s in suffixes * 2])
+    assert len(system("protonet-reptile", "2021-dev").chosen_tasks(clips, CLASSES)) == tasks
+
+
+def test_a_machine_without_attributes_gets_synthetic_classes(clips_of):
+    time = np.arange(8000) / 16000
+    tones = [np.sin(2 * np.pi * hz * time) for hz in (300, 900, 2000, 5000) for _ in range(2)]
+    classes, notes = identities(clips_of(tones), seed=0)
+    assert notes == (SYNTHETIC_NOTE,)
+    assert classes[::2].tolist() == classes[1::2].tolist()
+    assert len(set(classes)) == 4
+
+
+def test_mobilenet_is_kerass_network_mirrored_and_folds_exactly():
+    import timm
+
+    torch.manual_seed(0)
+    ours, windows = MobileNet(3, momentum=1.0), torch.randn(8, 64, 128) * 10
+    ours(windows)
+    keras = timm.create_model("mobilenetv2_050", num_classes=3, pad_type="same", bn_eps=1e-3)
+    mirrored = [t.flip(2, 3) if t.dim() == 4 else t for t in ours.state_dict().values()]
+    keras.load_state_dict(dict(zip(keras.state_dict(), mirrored, strict=True)))
+    expected = keras.eval()(windows[:, None].expand(-1, 3, -1, -1))
+    for network in (ours.eval(), folded(ours)):
+        torch.testing.assert_close(network(windows), expected, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("formula", "values"),
+    [("as-coded", [-6.2144, -1.583, 0.1766, 1.7219]), ("log-odds", [-6.9068, -2.1972, 0, 4.5951])],
+)
+def test_mobilenets_window_scores(system, formula, values):
+    p = torch.tensor([0.999, 0.9, 0.5, 0.01])
+    found = system("mobilenet", formula=formula).window_scores(torch.stack([p, 1 - p], dim=1).log())
+    assert found[:, 0].tolist() == pytest.approx(values, abs=2e-4)
