@@ -69,10 +69,15 @@ def trained(
     def batches(rng: np.random.Generator) -> Iterator[Batch]:
         return ((bank.starts[some], bank.clip[some]) for some in shuffled(rng, len(bank), batch))
 
-    def loss(model: nn.Module, starts: Tensor, rows: Tensor) -> Tensor:
-        return model(bank.take(starts), codes[rows]).square().mean()
-
-    train(model, loss, batches, min(steps, max_steps or steps), Adam(rate), mixed_precision=True)
+    train(
+        model,
+        lambda model, *batch: model(*batch).square().mean(),
+        batches,
+        min(steps, max_steps or steps),
+        Adam(rate),
+        prepare=lambda starts, rows: [bank.take(starts), codes[rows]],
+        mixed_precision=True,
+    )
     return model.state_dict()
 
 

@@ -41,11 +41,22 @@ def trained(
     def batches(rng: np.random.Generator) -> Iterator[Batch]:
         return ((starts[some], labels[some]) for some in shuffled(rng, len(rows), batch))
 
-    def loss(model: nn.Module, starts: Tensor, labels: Tensor) -> Tensor:
-        return nn.functional.cross_entropy(model(bank.take(starts)), labels)
+    def loss(model: nn.Module, windows: Tensor, labels: Tensor) -> Tensor:
+        return nn.functional.cross_entropy(model(windows), labels)
+
+    def prepare(starts: Tensor, labels: Tensor) -> list[Tensor]:
+        return [bank.take(starts), labels]
 
     adam = Adam(rate, eps=1e-7, keras=True)
-    train(model, loss, batches, min(steps, max_steps or steps), adam, mixed_precision=True)
+    train(
+        model,
+        loss,
+        batches,
+        min(steps, max_steps or steps),
+        adam,
+        prepare=prepare,
+        mixed_precision=True,
+    )
     return model.state_dict()
 
 

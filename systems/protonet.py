@@ -38,16 +38,24 @@ class ProtoNet(System):
     shots: Count = 3  # support clips per class
     queries: Count = 5  # query clips per class
     windows: Count = 32  # per clip
+    frames: Count = 64  # of a window
     hop: Count = 8  # frames between the windows that training draws from
     rate: Amount = 0.001
-    smoothing: Amount = 0.0
-    standardise: bool = False
+    smoothing: Amount = 0.0  # of the labels
+    standardise: bool = False  # each band, by the training clips
     adapt: Literal["none", "prototypes", "fine-tune"] = "prototypes"  # to the target shots
     tuning_steps: Count = 50
     tuning_norms: Literal["frozen", "updated"] = "frozen"  # batch norm while fine-tuning
     pooling: Literal["scores", "embeddings"] = "scores"  # what is averaged over a clip's windows
     formula: Literal["auto", "posterior", "distance"] = "auto"  # auto: distance with one section
-    quick = {"steps": 400, "windows": 1, "hop": 1}
+    quick = {
+        "steps": 400,
+        "windows": 4,
+        "frames": 16,
+        "hop": 1,
+        "smoothing": 0.1,
+        "standardise": True,
+    }
 
     def recipe(self) -> Recipe:
         return Recipe(
@@ -56,6 +64,7 @@ class ProtoNet(System):
             self.shots,
             self.queries,
             self.windows,
+            self.frames,
             self.hop,
             self.rate,
             self.smoothing,
@@ -73,17 +82,21 @@ class ProtoNet(System):
         tasks = self.chosen_tasks(train[source], classes[source])
         state = meta_trained(train[source], tasks, self.strangers(train), self.recipe())
         self.network = embedder(state, self.device)
-        self.source = Prototypes(self.network, train[source], classes[source], "source")
+        self.source = Prototypes(
+            self.network, train[source], classes[source], "source", self.frames
+        )
         self.targets: list[Prototypes] = []  # as trained, then perhaps fine-tuned
         if self.adapt != "none" and not source.all():
             rows, labels = self.support(train, classes, source)
-            self.targets.append(Prototypes(self.network, train[rows], labels, "target"))
+            self.targets.append(
+                Prototypes(self.network, train[rows], labels, "target", self.frames)
+            )
             if self.adapt == "fine-tune":
                 few = _first_few(labels)
                 how = (self.tuning_steps, self.recipe(), self.tuning_norms == "frozen")
                 tuned = fine_tuned(state, train[rows[few]], codes(labels[few]), *how)
                 network = embedder(tuned, self.device)
-                self.targets.append(Prototypes(network, train[rows], labels, "target"))
+                self.targets.append(Prototypes(network, train[rows], labels, "target", self.frames))
 
     def score(self, test: Clips) -> Tensor:
         how = (self.pooling, self.posterior)
@@ -148,7 +161,14 @@ class ProtoNetReptile(ProtoNet):
     adapt: Literal["none", "prototypes", "fine-tune"] = "fine-tune"
     inner_steps: Count = 8
     step: Literal["outer", "inner"] = "outer"  # which kind `steps` counts
-    quick = {"steps": 60, "windows": 1, "hop": 1}
+    quick = {
+        "steps": 60,
+        "windows": 4,
+        "frames": 16,
+        "hop": 1,
+        "smoothing": 0.1,
+        "standardise": True,
+    }
 
     def recipe(self) -> Recipe:
         outer = self.steps if self.step == "outer" else max(1, self.steps // self.inner_steps)

@@ -34,7 +34,7 @@ def misfit(folder: Path, task: Task) -> str | None:
     foreign = [name.section for name in names if name.section not in sections]
     if len(foreign) > len(names) / 4:  # more than a few strays
         return f"it has clips of section {foreign[0]}"
-    hidden = sum(name.suffix == "noAttribute" for name in names)
+    hidden = sum(name.suffix == "noAttribute" for name in names)  # a few: someone's own renaming
     if not edition.hides_attributes and not noted and hidden >= sum(edition.train_clips):
         return "its attributes are hidden"
     return None

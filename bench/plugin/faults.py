@@ -22,9 +22,12 @@ def blamed_on(who: str) -> Iterator[None]:
                 f"{who}: the disk is full, so {error.filename} was not written. Free some space, or"
                 " move --out or DCASE_BENCH_CACHE; finished runs are kept."
             ) from None
+        stack = traceback.extract_tb(error.__traceback__)
+        if isinstance(error, SystemExit) and not is_local(Path(stack[-1].filename)):
+            raise  # not the plugin's: submitit ends a requeued job so
         frames = [
             frame
-            for frame in traceback.extract_tb(error.__traceback__)
+            for frame in stack
             if not frame.filename.startswith("<frozen")
             and not Path(frame.filename).is_relative_to(HARNESS)
             and not frame.filename.endswith("contextlib.py")

@@ -37,14 +37,16 @@ def submit(
     if not shutil.which("sbatch"):
         raise BenchError("--slurm needs Slurm, and there is no sbatch on the PATH.")
     import_plugins(jobs)
-    given = {name.lstrip("-").replace("_", "-"): value for name, value in slurm.options.items()}
+    given = {name.lstrip("-").replace("-", "_"): value for name, value in slurm.options.items()}
     memory = {"mem": f"{ceil(1024 * max(job.memory_gb for job in jobs)) + 512}M"}
-    options = {"job-name": "dcase-bench", "cpus-per-task": str(threads or 1)}
+    options = {"job_name": "dcase-bench", "cpus_per_task": str(threads or 1), "time": "240"}
     options |= ({} if any(name.startswith("mem") for name in given) else memory) | given
+    if not (at_once := options.pop("array_parallelism", "256")).isdigit():
+        raise BenchError(f"array-parallelism is a number of tasks, not {at_once!r}.")
     executor = submitit.SlurmExecutor(logs, max_num_timeout=REQUEUES)
     executor.update_parameters(
-        time=options.pop("time", "240"),
-        array_parallelism=int(options.pop("array-parallelism", 256)),
+        time=240,  # only for submitit's own log; it takes minutes, and sbatch any of its forms
+        array_parallelism=int(at_once),
         additional_parameters={name: value or True for name, value in options.items()},
         setup=[f"export DCASE_BENCH_CACHE={shlex.quote(str(cache_folder()))}", *slurm.setup],
         stderr_to_stdout=True,

@@ -5,6 +5,7 @@ Equations and Algorithm 1 are those of Chen, Bondi and Das (2022).
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -22,7 +23,7 @@ from systems.parts.networks import MobileNet
 from systems.parts.samplers import episode
 from systems.parts.training import Batch, train
 
-FRAMES, HOP, DIMS = 64, 8, 128
+DIMS = 128
 CALIBRATION_EPISODES = 24
 
 
@@ -35,6 +36,7 @@ class Recipe:
     shots: int
     queries: int
     windows: int
+    frames: int
     hop: int
     rate: float
     smoothing: float = 0.0
@@ -92,12 +94,12 @@ def meta_trained(
 
     A task is a class number per clip. `strangers` are other machines' clips, and may be empty.
     """
-    bank = (clips + strangers).windows(FRAMES, recipe.hop, padding="reflect")
+    bank = (clips + strangers).windows(recipe.frames, recipe.hop, padding="reflect")
     classes = [members(task) for task in tasks]
     model = MobileNet(DIMS).to(clips.device)
     if recipe.standardise:
         model.spread, model.centre = torch.std_mean(
-            bank.frames[: bank.first[len(clips) - 1] + FRAMES], dim=0
+            bank.frames[: bank.first[len(clips) - 1] + recipe.frames], dim=0
         )
         model.spread = model.spread + 1e-3
     optimiser = Optimiser(model, recipe.adam)
@@ -119,22 +121,13 @@ def meta_trained(
         factors[len(own) :] = 1
         return bank.spread(rows, recipe.windows, rng).ravel(), factors.repeat(recipe.windows)
 
-    def loss(
-        model: nn.Module, support: Tensor, query: Tensor, starts: Tensor, factors: Tensor
-    ) -> Tensor:
-        warped = warp_frequencies(bank.take(starts), factors)
-        return episode_loss(
-            model,
-            bank.take(support),
-            bank.take(query),
-            warped,
-            recipe.outlier_weight,
-            recipe.smoothing,
-        )
+    def prepare(support: Tensor, query: Tensor, starts: Tensor, factors: Tensor) -> list[Tensor]:
+        return [bank.take(support), bank.take(query), warp_frequencies(bank.take(starts), factors)]
 
+    loss = partial(episode_loss, outlier_weight=recipe.outlier_weight, smoothing=recipe.smoothing)
     reptile = Reptile(optimiser.weights, recipe.inner_steps or 1, recipe.episodes)
     train(
-        model, loss, episodes, recipe.episodes, optimiser, mixed_precision=True,
+        model, loss, episodes, recipe.episodes, optimiser, prepare=prepare, mixed_precision=True,
         after_step=reptile if recipe.inner_steps else None, state={"anchor": reptile.anchor},
     )  # fmt: skip
     _calibrate(model, bank, islice(episodes(np.random.default_rng(0), 1), CALIBRATION_EPISODES))
@@ -151,7 +144,7 @@ def fine_tuned(
     frozen_norms: bool,
 ) -> dict[str, Tensor]:
     """Algorithm 1's INFERENCE, on a copy: the shots are both the support and the query."""
-    bank = shots.windows(FRAMES, recipe.hop, padding="reflect")
+    bank = shots.windows(recipe.frames, recipe.hop, padding="reflect")
     model = embedder(state, shots.device)
     optimiser = Optimiser(model, recipe.adam)
     for name, moment in optimiser.moments().items():

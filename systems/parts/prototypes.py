@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from bench import Clips
-from systems.parts.few_shot import FRAMES, HOP
 from systems.parts.losses import prototype_logits, surprise
 from systems.parts.networks import folded, per_window
+
+HOP = 8  # frames between the windows that are scored
 
 
 class Prototypes:
@@ -19,8 +20,10 @@ class Prototypes:
     Only classes of `domain` can be a clip's own; any others are there as rivals.
     """
 
-    def __init__(self, network: nn.Module, clips: Clips, classes: np.ndarray, domain: str) -> None:
-        self.network = folded(network)
+    def __init__(
+        self, network: nn.Module, clips: Clips, classes: np.ndarray, domain: str, frames: int
+    ) -> None:
+        self.network, self.frames = folded(network), frames
         self.known = dict(zip(clips.keys, self.encode(clips), strict=True))
         means = self.clip_embeddings(clips)
         rows = pd.Series(classes).groupby(classes).indices.values()
@@ -52,4 +55,4 @@ class Prototypes:
         return (self.known[key] if key in self.known else next(new) for key in clips.keys)
 
     def encode(self, clips: Clips) -> Iterator[Tensor]:
-        return per_window(self.network, clips, FRAMES, HOP, "reflect")
+        return per_window(self.network, clips, self.frames, HOP, "reflect")

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.func import functional_call, vmap
+from torch.func import vmap
 
 from systems.parts.adam import Optimiser
-from systems.parts.steps import Loss
+from systems.parts.compiling import Loss, WithLoss
 
 _LAYERS = (nn.Sequential, nn.Linear, nn.BatchNorm1d, nn.ReLU, nn.Flatten)
 
@@ -31,25 +31,17 @@ class Stack(nn.Module):
     ) -> None:
         super().__init__()
         self.models, self.optimisers = list(models), list(optimisers)
-        self.template = [_WithLoss(models[0], loss)]  # in a list, so its weights are not ours
-        self.names = list(dict(self.template[0].named_parameters()))
-        self.names += list(dict(self.template[0].named_buffers()))
-        self.weights = nn.ParameterList(
-            torch.stack(same).detach()
-            for same in zip(*(m.parameters() for m in models), strict=True)
-        )
-        self.statistics = [torch.stack(s) for s in zip(*(m.buffers() for m in models), strict=True)]
+        self.member_loss = WithLoss(models[0], loss).on
+        weights = zip(*(model.parameters() for model in models), strict=True)
+        self.weights = nn.ParameterList(torch.stack(same).detach() for same in weights)
+        for number, same in enumerate(zip(*(model.buffers() for model in models), strict=True)):
+            self.register_buffer(f"statistic_{number}", torch.stack(same))
         self.optimiser = Optimiser(self, optimisers[0].settings)
         self.optimiser.count.copy_(optimisers[0].count)
         torch._foreach_copy_(*self.pairs())
 
     def forward(self, *batch: Tensor) -> Tensor:
-        def one(tensors: list[Tensor], *own: Tensor) -> Tensor:
-            return functional_call(
-                self.template[0], dict(zip(self.names, tensors, strict=True)), own
-            )
-
-        return vmap(one)([*self.weights, *self.statistics], *batch).sum()
+        return vmap(self.member_loss)([*self.weights, *self.buffers()], *batch).sum()
 
     def hand_back(self) -> None:
         """Copy each member's state into its own network and optimiser."""
@@ -60,19 +52,10 @@ class Stack(nn.Module):
 
     def pairs(self) -> tuple[list[Tensor], list[Tensor]]:
         """Every tensor of every member's state: as a slice of the stack, and as its own."""
-        whole = [*_state(self.optimiser), *self.statistics]
+        whole = [*_state(self.optimiser), *self.buffers()]
         members = zip(self.optimisers, self.models, strict=True)
         own = [tensor for o, model in members for tensor in (*_state(o), *model.buffers())]
         return [tensor[n] for n in range(len(self.models)) for tensor in whole], own
-
-
-class _WithLoss(nn.Module):
-    def __init__(self, model: nn.Module, loss: Loss) -> None:
-        super().__init__()
-        self.model, self.loss = model, loss
-
-    def forward(self, *batch: Tensor) -> Tensor:
-        return self.loss(self.model, *batch)
 
 
 def _state(optimiser: Optimiser) -> list[Tensor]:

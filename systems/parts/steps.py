@@ -15,8 +15,8 @@ from torch import Tensor, nn
 
 from bench import note, random_state, record_precision
 from systems.parts.adam import Optimiser
+from systems.parts.compiling import Gradients, Loss, compiled_gradients, gradients
 
-Loss = Callable[..., Tensor]  # (model, *tensors) to one number
 Prepare = Callable[..., Sequence[Tensor]]
 
 # Compiling takes 20 s or more and saves about a millisecond a step. The choice goes by the count
@@ -30,7 +30,7 @@ def plain_only() -> bool:
 
 
 class Step:
-    """Called with a batch, it takes one step of the optimiser."""
+    """Called with a batch, it takes one step. Only the `usual` shape of batch is compiled for."""
 
     def __init__(
         self,
@@ -38,6 +38,7 @@ class Step:
         loss: Loss,
         optimiser: Optimiser,
         steps: int,
+        usual: tuple,
         prepare: Prepare | None,
         mixed_precision: bool,
     ) -> None:
@@ -45,10 +46,8 @@ class Step:
         self.device = optimiser.weights.device
         on_gpu = self.device.type == "cuda" and not plain_only()
         self.bfloat16 = mixed_precision and on_gpu and torch.cuda.is_bf16_supported(False)
-        self.compiled = (
-            _compile(loss, on_gpu) if steps >= COMPILE_FROM and not plain_only() else None
-        )
-        self.usual: Any = None  # the one shape of batch that is compiled for
+        self.to_compile = usual if steps >= COMPILE_FROM and not plain_only() else None
+        self.compiled: dict[Any, Gradients] = {}
         self.graphed = on_gpu
         self.graphs: dict[Any, tuple[torch.cuda.CUDAGraph, list[Tensor]]] = {}
         self.seen = Counter[Any]()
@@ -71,20 +70,21 @@ class Step:
 
     def plain(self, tensors: Sequence[Tensor], shape: Any) -> None:
         tensors = self.prepare(*tensors) if self.prepare else tensors
-        if self.compiled and shape == self.usual:
-            try:
-                return self.descend(self.compiled, tensors)
-            except torch._dynamo.exc.TorchDynamoException as error:
-                reason = str(error).strip().splitlines()[0]
-                note(f"Training goes on more slowly, since it could not be compiled: {reason}")
-                self.compiled = None
-        return self.descend(self.loss, tensors)
+        if shape == self.to_compile:
+            self.compile(tensors, shape)
+        if shape in self.compiled:
+            return self.optimiser.update(self.compiled[shape](tensors))
+        weights = self.optimiser.parameters
+        found = gradients(lambda: self.loss(self.model, *tensors), weights, self.bfloat16)
+        return self.optimiser.update(found)
 
-    def descend(self, loss: Loss, tensors: Sequence[Tensor]) -> None:
-        with torch.autocast(self.device.type, torch.bfloat16, self.bfloat16, cache_enabled=False):
-            value = loss(self.model, *tensors)
-        parameters = self.optimiser.parameters
-        self.optimiser.update(torch.autograd.grad(value, parameters, materialize_grads=True))
+    def compile(self, tensors: Sequence[Tensor], shape: Any) -> None:
+        self.to_compile, example = None, [tensor.contiguous() for tensor in tensors]
+        try:
+            self.compiled[shape] = compiled_gradients(self.model, self.loss, example, self.bfloat16)
+        except Exception as error:  # no compiler, or a loss that cannot be traced
+            reason = f"{type(error).__name__}: {error}".splitlines()[0][:200]
+            note(f"Training goes on more slowly, since it could not be compiled. {reason}")
 
     def rehearse_and_capture(self, tensors: list[Tensor], shape: Any) -> None:
         """A graph replays GPU work alone: not a step that waits for it or draws on the host."""
@@ -139,9 +139,3 @@ def keep_freed_memory() -> None:
 @cache
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
-
-
-def _compile(loss: Loss, on_gpu: bool) -> Loss:
-    # On a CPU the generated Python between the kernels costs as much as the kernels save.
-    options: dict[str, Any] = {"cpp_wrapper": not on_gpu, "size_asserts": False}
-    return torch.compile(loss, dynamic=False, options=options)

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 
 from bench import BenchError, Checkpoint, progress
 from systems.parts.adam import Adam, Optimiser
+from systems.parts.compiling import Loss
 from systems.parts.stacking import Stack, is_small
-from systems.parts.steps import Loss, Prepare, Step, fast_hardware, plain_only, shape_of
+from systems.parts.steps import Prepare, Step, fast_hardware, plain_only, shape_of
 
 Batch = Sequence[Any]  # arrays or tensors
 Batches = Callable[[np.random.Generator], Iterable[Batch]]
@@ -40,11 +41,9 @@ class Loop:
         self, label: str, due: Callable[[], bool], save: Callable[[int], None], after: Any = None
     ) -> None:
         optimiser, update = self.optimiser, progress(label, self.steps)
-        step = Step(
-            self.model, self.loss, optimiser, self.steps, self.prepare, self.mixed_precision
-        )
+        how = (self.steps, self.shapes(1)[0], self.prepare, self.mixed_precision)
+        step = Step(self.model, self.loss, optimiser, *how)
         batches, done, rate = islice(self.sampler(), self.start, self.steps), self.start, None
-        step.usual = self.shapes(1)[0]
         with torch.enable_grad(), fast_hardware(optimiser.weights.device):
             for done, batch in enumerate(batches, self.start + 1):
                 if rate != (rate := optimiser.settings.rate_at(done - 1, self.steps)):
@@ -85,7 +84,7 @@ def train(
 
     `batches(rng)` yields tuples of arrays, usually indices into features that are already on the
     device, and draws only from `rng`. `prepare(*batch)` may turn them into the loss's arguments:
-    a loss that touches nothing else is compiled once for all machines. Whatever changes from step
+    a loss that touches no other tensor can be compiled. Whatever changes from step
     to step must come in with the batch, since on a GPU the step is recorded once and replayed.
     `state` holds tensors that `after_step(steps done)` keeps, so that checkpoints have them too.
     """

@@ -27,7 +27,7 @@ def measure(benchmark, request):
         peak, finished = [0], threading.Event()
 
         def watch():
-            while not finished.wait(0.05):
+            while not finished.wait(0.2):
                 with suppress(psutil.Error):
                     processes = psutil.Process().children(recursive=True) or [psutil.Process()]
                     peak[0] = max(peak[0], sum(p.memory_info().rss for p in processes))

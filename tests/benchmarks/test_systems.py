@@ -50,13 +50,13 @@ def test_training_step(measure, noise, monkeypatch, system, path):
             take(step, batch)
             on_gpu and torch.cuda.synchronize()
 
-        step.compiled = steps._compile(step.loss, on_gpu) if small and path == "fast" else None
         measure(
             once, rounds=300 if small else 10 if on_gpu else 2, warmup_rounds=4 if on_gpu else 1
         )
         raise Measured
 
     monkeypatch.setenv("DCASE_BENCH_FAST", str(int(path == "fast")))
+    monkeypatch.setattr(steps, "COMPILE_FROM", 1 if system in ("ae-mse", "mobilenet") else 10**9)
     monkeypatch.setattr(steps.Step, "__call__", timed)
     with pytest.raises(Measured), scope(Context(device=DEVICE), "benchmark"):
         fit(job_for(system, noise(count)))

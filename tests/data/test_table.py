@@ -80,13 +80,22 @@ def test_a_flac_copy_has_the_official_name(bearing):
     [
         ("2021-dev", "2022-dev", "source_test/"),
         ("2022-dev", "2023-dev", "section 01"),
-        ("2024-dev", "2023-dev", "hidden"),
         ("2025-dev", "2024-dev", "supplemental/"),
     ],
 )
 def test_another_editions_folder_gives_no_table(tmp_path, actual, named, sign):
     with pytest.raises(BenchError, match=f"is not of {named}: .*{sign}"):
         read(as_if_real(tmp_path, actual, "slider") / "slider", named)
+
+
+def test_a_whole_machine_with_hidden_attributes_is_of_a_later_edition(tmp_path):
+    (train := tmp_path / "slider/train").mkdir(parents=True)
+    for number in range(1000):
+        if number == 999:
+            assert len(read(train.parent, "2023-dev")[0]) == 999
+        (train / f"section_00_source_train_normal_{number:04}_noAttribute.wav").touch()
+    with pytest.raises(BenchError, match="is not of 2023-dev: its attributes are hidden"):
+        read(train.parent, "2023-dev")
 
 
 def test_damaged_clips_are_refused_by_name(bearing):

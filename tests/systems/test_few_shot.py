@@ -12,7 +12,7 @@ from systems.parts.few_shot import Recipe, Reptile, episode_loss, fine_tuned, me
 from systems.parts.losses import prototype_logits
 from systems.parts.networks import MobileNet, folded
 
-RECIPE = Recipe(episodes=3, ways=2, shots=1, queries=1, windows=2, hop=8, rate=0.001)
+RECIPE = Recipe(episodes=3, ways=2, shots=1, queries=1, windows=2, frames=64, hop=8, rate=0.001)
 CLASSES = np.array([0, 0, 1, 1])
 
 

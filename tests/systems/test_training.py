@@ -90,7 +90,10 @@ def test_recomputing_blocks_changes_neither_gradients_nor_statistics():
     torch.testing.assert_close(recomputed[1].running_var, kept[1].running_var)
 
 
-def test_networks_trained_together_end_as_they_would_alone(small, tmp_path, monkeypatch):
+@pytest.mark.parametrize("compile_from", [1, 10**9])
+def test_networks_trained_together_end_as_they_would_alone(
+    small, tmp_path, monkeypatch, capsys, compile_from
+):
     from bench.data.dataset import Dataset
     from bench.data.editions import get_task
     from bench.plugin.tensor_files import load_tensors
@@ -102,6 +105,7 @@ def test_networks_trained_together_end_as_they_would_alone(small, tmp_path, monk
         chosen = variants(["ae-mse", "ae-mahalanobis"], {"max_steps": 9, "rate": 1e-5}, "paper")
         jobs = plan(chosen, dataset, dataset.to_run([]), [0, 1], cache, Options(0.1))
         if together:
+            monkeypatch.setattr(steps, "COMPILE_FROM", compile_from)
             jobs = work._do_loops_together(jobs, torch.device("cpu"), events.append)
         work.work(jobs, "cpu", 1, events.append)
         trainings = [event.activity for event in events if getattr(event, "done", 0) == 9]
@@ -109,6 +113,7 @@ def test_networks_trained_together_end_as_they_would_alone(small, tmp_path, monk
 
     (four, alone), (two, stacked) = networks(False), networks(True)
     assert (four, two) == (["training"] * 4, ["training 2 networks at once"] * 2)
+    assert "could not be compiled" not in capsys.readouterr().err
     for seed in (0, 1):
         torch.manual_seed(seed)
         start = autoencoder.network().state_dict()
