@@ -13,7 +13,7 @@ from bench import Amount, Clips, Count, System, log_mel, stage, windows
 from systems.parts.adam import Adam
 from systems.parts.classes import conditions
 from systems.parts.mahalanobis import ConditionDistances, DomainScale
-from systems.parts.networks import channels_last
+from systems.parts.networks import fast_convolutions
 from systems.parts.samplers import shuffled, steps_per_epoch
 from systems.parts.training import Batch, train
 
@@ -42,7 +42,7 @@ class Network(nn.Module):
         self.encoder = nn.Sequential(*down, nn.Flatten(), nn.Linear(16 * widths[-1], LATENT))
         expand = nn.Linear(LATENT + attributes, 16 * widths[-1]), nn.Unflatten(1, (-1, 4, 4))
         self.decoder = nn.Sequential(*expand, *up)
-        channels_last(self)
+        fast_convolutions(self)
 
     def forward(self, windows: Tensor, attributes: Tensor) -> Tensor:
         """The residuals of (windows, frames, bands), in standard deviations of each band."""

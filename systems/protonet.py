@@ -49,7 +49,7 @@ class ProtoNet(System):
     pooling: Literal["scores", "embeddings"] = "scores"  # what is averaged over a clip's windows
     formula: Literal["auto", "posterior", "distance"] = "auto"  # auto: distance with one section
     quick = {
-        "steps": 400,
+        "steps": 300,
         "windows": 4,
         "frames": 16,
         "hop": 1,
@@ -162,7 +162,7 @@ class ProtoNetReptile(ProtoNet):
     inner_steps: Count = 8
     step: Literal["outer", "inner"] = "outer"  # which kind `steps` counts
     quick = {
-        "steps": 60,
+        "steps": 45,
         "windows": 4,
         "frames": 16,
         "hop": 1,

@@ -11,7 +11,7 @@ from torch.nn.functional import adaptive_avg_pool1d, pad
 from bench import HOP, BenchError, Clips, clip_stage, log_mel
 from systems.parts.augmentation import mix
 from systems.parts.encoders import Encoder
-from systems.parts.networks import channels_last, through
+from systems.parts.networks import fast_convolutions, through
 
 BANDS = 128
 MIXING_SITES = 3  # the input, and the outputs of the second and third stages
@@ -95,7 +95,7 @@ class AttributeNetwork(nn.Module):
         if not isinstance(self.body, timm.models.EfficientNet):
             raise BenchError(f"The backbone in {backbone} is none of timm's EfficientNets.")
         self.dims = self.body.num_features
-        channels_last(self)
+        fast_convolutions(self)
 
     def forward(
         self, rows: Tensor, partners: Tensor | None = None, weights: Tensor | None = None

@@ -4,6 +4,7 @@
 a sixth of a small network's step. Tracing both passes into one graph removes that.
 """
 
+import logging
 from collections.abc import Callable, Sequence
 
 import torch
@@ -49,6 +50,7 @@ def compiled_gradients(
     from torch._dispatch.python import enable_python_dispatcher
     from torch.fx.experimental.proxy_tensor import make_fx
 
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # "No CUDA runtime"
     whole = WithLoss(model, loss)
     state = list(whole.state().values())
 

@@ -38,7 +38,7 @@ class MobileNet(nn.Module):
         blocks = [block for stage in body.blocks for block in stage]
         self.blocks = nn.ModuleList([body.bn1, *blocks, body.conv_head, body.bn2])
         self.head = nn.Linear(body.num_features, outputs)
-        channels_last(keras_start(self))
+        fast_convolutions(keras_start(self))
 
     def forward(self, windows: Tensor) -> Tensor:
         # Keras pads a strided convolution after the image, torch before it: on the mirrored image
@@ -60,7 +60,11 @@ def keras_start(model: M) -> M:
     return model
 
 
-def channels_last(model: M) -> M:
+def fast_convolutions(model: M) -> M:
+    """The same network, in the channels-last layout and with faster depthwise layers."""
+    for layer in model.modules():
+        if type(layer) is nn.Conv2d and layer.groups > 1 and not plain_only():
+            layer.__class__ = _Depthwise
     return cast(Any, model).to(memory_format=_layout())
 
 
@@ -112,7 +116,21 @@ def folded(network: M) -> M:
             if isinstance(first, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
                 setattr(block, name, fuse_conv_bn_eval(first, norm))
                 setattr(block, after, getattr(norm, "act", nn.Identity()))  # timm's hold one
-    return channels_last(network)
+    return fast_convolutions(network)
+
+
+class _Depthwise(nn.Conv2d):
+    """On a map smaller than its kernel, oneDNN's backward pass is three times as fast unpadded."""
+
+    def forward(self, image: Tensor) -> Tensor:
+        if not (
+            image.is_cpu and torch.is_grad_enabled() and min(image.shape[2:]) < self.kernel_size[0]
+        ):
+            return super().forward(image)
+        padded = nn.functional.pad(image, self._reversed_padding_repeated_twice)
+        return nn.functional.conv2d(
+            padded, self.weight, self.bias, self.stride, 0, self.dilation, self.groups
+        )
 
 
 def _layout() -> torch.memory_format:

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bench import note, random_state, record_precision
+from bench import BenchError, note, random_state, record_precision
 from systems.parts.adam import Optimiser
 from systems.parts.compiling import Gradients, Loss, compiled_gradients, gradients
 
@@ -100,9 +100,15 @@ class Step:
         if self.graphed:
             graph, inputs = torch.cuda.CUDAGraph(), [tensor.clone() for tensor in tensors]
             pool = next((earlier.pool() for earlier, _ in self.graphs.values()), None)
-            with torch.cuda.graph(graph, pool, torch.cuda.current_stream()):
-                self.plain(inputs, shape)
-            self.graphs[shape] = graph, inputs
+            try:
+                with torch.cuda.graph(graph, pool, torch.cuda.current_stream()):
+                    self.plain(inputs, shape)
+                self.graphs[shape] = graph, inputs
+            except RuntimeError as error:
+                raise BenchError(
+                    f"The training step could not be recorded as a CUDA graph ({error}). Set"
+                    " DCASE_BENCH_FAST=0 to train without."
+                ) from error
 
 
 def shape_of(batch: Sequence[Any]) -> tuple:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from bench import HOP, power_spectrogram
-from systems.parts.networks import channels_last
+from systems.parts.networks import fast_convolutions
 
 DIMS = 128  # of each branch's output
 SHORTEST = 70_400  # samples that the spectrum's three convolutions need
@@ -24,7 +24,7 @@ class TwoBranches(nn.Module):
         self.by_bin = nn.BatchNorm1d(bins, affine=False)
         self.spectrum = _with_head(_spectrum_layers(), (1, 1, samples // 2 + 1), dense_layers=5)
         self.spectrogram = _with_head(_spectrogram_layers(), (1, 1 + samples // HOP, bins), 0)
-        channels_last(self)
+        fast_convolutions(self)
 
     def forward(self, waveforms: Tensor) -> Tensor:
         spectrum = torch.fft.rfft(waveforms).abs()

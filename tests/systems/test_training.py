@@ -10,7 +10,7 @@ from bench.running.plan import Options, plan
 from systems import autoencoder
 from systems.parts import steps
 from systems.parts.adam import Adam, one_cycle
-from systems.parts.networks import channels_last, through
+from systems.parts.networks import fast_convolutions, through
 from systems.parts.training import train
 
 DATA = torch.randn(6, 8, 2, 5, 5, generator=torch.Generator().manual_seed(0))
@@ -19,7 +19,7 @@ DATA = torch.randn(6, 8, 2, 5, 5, generator=torch.Generator().manual_seed(0))
 def network():
     torch.manual_seed(0)
     layers = nn.Conv2d(2, 3, 3, bias=False), nn.BatchNorm2d(3), nn.ReLU(), nn.Conv2d(3, 2, 3)
-    return channels_last(nn.Sequential(*layers))
+    return fast_convolutions(nn.Sequential(*layers))
 
 
 def loss(model, batch):
