@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -40,6 +41,25 @@ class Recipe:
     layer: int | None = None
 
 
+def mixed_loss(
+    model: nn.ModuleDict,
+    rows: Tensor,
+    targets: Tensor,
+    classes: Tensor,
+    partners: Tensor,
+    weights: Tensor,
+    triplet: float,
+) -> Tensor:
+    """`weights` has one for each mixing site, and all but one of them are 1."""
+    embeddings, weight = model["network"](rows, partners, weights), weights.prod().float()
+    logits = model["heads"](embeddings).float()
+    loss = nn.functional.binary_cross_entropy_with_logits(logits, mix(targets, partners, weight))
+    if triplet:
+        own, other = (batch_hard_triplet(embeddings, c) for c in (classes, classes[partners]))
+        loss = loss + triplet * (weight * own + (1 - weight) * other)
+    return loss
+
+
 @stage
 def trained(
     clips: Clips,
@@ -76,24 +96,22 @@ def trained(
             )
             yield rows, bank.spread(rows, 1, rng)[:, 0], rng.permutation(len(rows)), weights
 
-    def loss(
-        model: nn.ModuleDict, rows: Tensor, starts: Tensor, partners: Tensor, weights: Tensor
-    ) -> Tensor:
-        embeddings, weight = (
-            model["network"](bank.take(starts), partners, weights),
-            weights.prod().float(),
-        )
-        logits, mixed = model["heads"](embeddings).float(), mix(targets[rows], partners, weight)
-        total = nn.functional.binary_cross_entropy_with_logits(logits, mixed)
-        for share, whose in (
-            ((weight, rows), (1 - weight, rows[partners])) if recipe.triplet else ()
-        ):
-            total = total + recipe.triplet * share * batch_hard_triplet(embeddings, classes[whose])
-        return total
+    def prepare(rows: Tensor, starts: Tensor, *mixing: Tensor) -> list[Tensor]:
+        return [bank.take(starts), targets[rows], classes[rows], *mixing]
 
     adam = Adam(recipe.rate, weight_decay=0.01, schedule=one_cycle)
     label = "fine-tuning" if start else "training"
-    train(model.to(device), loss, batches, steps, adam, mixed_precision=True, label=label)
+    loss = partial(mixed_loss, triplet=recipe.triplet)
+    train(
+        model.to(device),
+        loss,
+        batches,
+        steps,
+        adam,
+        prepare=prepare,
+        mixed_precision=True,
+        label=label,
+    )
     return network.state_dict()
 
 
@@ -119,7 +137,7 @@ class AttributeMel(EmbeddingSystem):
     alpha: Amount = 0.2  # mixing weights are Beta(alpha, alpha); 0: no mixing
     triplet: Amount = 0.0  # the weight of the batch-hard triplet loss
     valve: bool = True  # for 2023's valve, the configuration that the paper tuned on its test clips
-    quick = {"max_steps": 100, "batch": 24, "crop": 48}
+    quick = {"max_steps": 60, "batch": 24, "crop": 48}
 
     def recipe(self) -> Recipe:
         plain = (pretrained(self.backbone), self.batch, self.rate, self.crop, self.target_clips)
@@ -183,6 +201,7 @@ class AttributeWav2vec(AttributeMel):
     alpha: Amount = 2.0
     encoder: Weights = "facebook/wav2vec2-base-960h"
     layer: Whole | None = None  # of the encoder; none: the last
+    quick = {"max_steps": 60, "batch": 24, "crop": 48, "layer": 0}
 
     def recipe(self) -> Recipe:
         return replace(super().recipe(), encoder=pretrained(self.encoder), layer=self.layer)

@@ -96,7 +96,7 @@ class ConditionalAutoencoder(System):
     batch: Count = 256
     rate: Amount = 0.0005
     width: Count = 32  # channels of the first layer; each later one has twice as many
-    quick = {"max_steps": 300, "batch": 32, "rate": 0.002, "width": 8}
+    quick = {"max_steps": 150, "batch": 32, "rate": 0.002, "width": 8}
 
     def fit(self, train: Clips) -> None:
         classes, table = conditions(train), train.table
@@ -111,7 +111,9 @@ class ConditionalAutoencoder(System):
         spectra, target = self.spectra(train), (table.domain == "target").to_numpy()
         self.condition, self.domain = classifier(spectra, classes), classifier(spectra, target)
         self.distances = ConditionDistances(self.residuals(train, classes), classes)
-        self.scale = DomainScale(self.least_distances(train, classes), target)
+        usual = self.distances.least(self.residuals(train, classes), self.possible(train), classes)
+        self.scale = DomainScale(usual, target)
+        self.left_out = self.scale(usual, target)
 
     def score(self, test: Clips) -> Tensor:
         spectra = self.spectra(test)
@@ -120,10 +122,11 @@ class ConditionalAutoencoder(System):
         target = (
             test.table.domain == "target" if given else self.domain(spectra).argmax(axis=1) == 1
         )
-        return self.scale(self.least_distances(test, classes), np.asarray(target))
+        distances = self.distances.least(self.residuals(test, classes), self.possible(test))
+        return self.scale(distances, np.asarray(target))
 
-    def least_distances(self, clips: Clips, classes: np.ndarray) -> Tensor:
-        return self.distances.least(self.residuals(clips, classes), self.possible(clips))
+    def training_scores(self, train: Clips) -> Tensor:
+        return self.left_out
 
     def possible(self, clips: Clips) -> np.ndarray:
         """(clips, conditions): those that were seen in each clip's section."""

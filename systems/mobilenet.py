@@ -77,7 +77,7 @@ class SectionClassifier(System):
     hop: Count = 8  # frames between the windows of a training clip
     test_hop: Count = 1  # frames between the windows of a test clip
     formula: Literal["as-coded", "log-odds"] = "as-coded"  # as coded, one logarithm is in the other
-    quick = {"max_steps": 400, "rate": 0.001, "momentum": 0.1, "hop": 1, "test_hop": 8}
+    quick = {"max_steps": 350, "rate": 0.001, "momentum": 0.1, "hop": 1, "test_hop": 8}
 
     def fit(self, train: Clips) -> None:
         classes, self.notes = identities(train, self.seed)

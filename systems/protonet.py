@@ -18,7 +18,7 @@ TABLE_I = (
     "model", "speed", "voltage", "arm_length", "weight", "type", "velocity", "displacement",
     "pattern", "pump", "valves",
 )  # fmt: skip
-MOST_SHOTS = 30  # clips to fine-tune on: all that an edition gives, and about an episode's worth
+MOST_SHOTS, MOST_RIVALS = 30, 12  # clips to fine-tune on; no edition has more shots
 MOST_STRANGERS = 2000  # other machines' clips to keep in memory
 
 
@@ -49,7 +49,7 @@ class ProtoNet(System):
     pooling: Literal["scores", "embeddings"] = "scores"  # what is averaged over a clip's windows
     formula: Literal["auto", "posterior", "distance"] = "auto"  # auto: distance with one section
     quick = {
-        "steps": 300,
+        "steps": 250,
         "windows": 4,
         "frames": 16,
         "hop": 1,
@@ -92,7 +92,7 @@ class ProtoNet(System):
                 Prototypes(self.network, train[rows], labels, "target", self.frames)
             )
             if self.adapt == "fine-tune":
-                few = _first_few(labels)
+                few = _first_few(labels, source[rows])
                 how = (self.tuning_steps, self.recipe(), self.tuning_norms == "frozen")
                 tuned = fine_tuned(state, train[rows[few]], codes(labels[few]), *how)
                 network = embedder(tuned, self.device)
@@ -162,7 +162,7 @@ class ProtoNetReptile(ProtoNet):
     inner_steps: Count = 8
     step: Literal["outer", "inner"] = "outer"  # which kind `steps` counts
     quick = {
-        "steps": 45,
+        "steps": 36,
         "windows": 4,
         "frames": 16,
         "hop": 1,
@@ -197,7 +197,7 @@ class ProtoNetReptileOE(ProtoNetReptile):
         return others[:: len(others) // MOST_STRANGERS + 1]
 
 
-def _first_few(labels: np.ndarray) -> np.ndarray:
-    """Positions of at most MOST_SHOTS clips, taken from the classes in turn."""
-    turn = pd.Series(labels).groupby(labels).cumcount().to_numpy()
-    return np.sort(turn.argsort(kind="stable")[:MOST_SHOTS])
+def _first_few(labels: np.ndarray, source: np.ndarray) -> np.ndarray:
+    """Positions of the target shots and their rivals to fine-tune on, from the classes in turn."""
+    order = pd.Series(labels).groupby(labels).cumcount().to_numpy().argsort(kind="stable")
+    return np.sort([*order[~source[order]][:MOST_SHOTS], *order[source[order]][:MOST_RIVALS]])

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -75,6 +75,13 @@ def probe(paths: Sequence[Path]) -> list[Probe]:
     facts = dict(zip(files, remembered(_probe_audio, files), strict=True))
     gone = ("", 0, 0, 0, "is a broken link or no file")
     return [Probe(*facts.get(path, gone)) for path in paths]
+
+
+def check_unchanged(excerpts: Iterable[Excerpt]) -> None:
+    """Audio is read long after it is fingerprinted, and its digest must still hold."""
+    digests = {excerpt.path: excerpt.digest for excerpt in excerpts}
+    if [found.digest for found in probe(list(digests))] != list(digests.values()):
+        raise BenchError("its clips changed after the command was given. Give it again.")
 
 
 def _probe_audio(path: Path) -> tuple[Any, ...]:

@@ -13,7 +13,7 @@ import torch
 
 from bench.common.errors import BenchError
 from bench.common.files import digest
-from bench.data.audio import Excerpt
+from bench.data.audio import Excerpt, check_unchanged
 from bench.data.editions import Task
 from bench.features.spectra import HOP, Padding, log_mel
 from bench.features.windows import Windows
@@ -105,12 +105,7 @@ class Clips:
 
     def others(self) -> Clips:
         """The other training clips that the system declared with `others = ...`."""
-        if "others" not in self._related:
-            raise BenchError(
-                "others() is for training clips, in a system that declares what it reads: add"
-                ' `others = "task"` (or "dev", or "all") to the class.'
-            )
-        return self._related["others"]
+        return self._declared("others")
 
     def pool(self) -> Clips:
         """All the declared clips, these too if they belong: the same for every machine of a task,
@@ -120,7 +115,23 @@ class Clips:
 
     def supplemental(self) -> Clips:
         """The machine's supplemental clips (2025: clean machine sound or noise); else empty."""
-        return self._related.get("supplemental", self[:0])
+        return self._declared("supplemental")
+
+    def _declared(self, name: str) -> Clips:
+        if name not in self._related:
+            raise BenchError(
+                f"{name}() is not available here. It is for the training clips that fit() gets, and"
+                " a stage must be given its result as an argument. For others() and pool(), add"
+                ' `others = "task"` (or "dev", or "all") to the class.'
+            )
+        return self._related[name]
+
+    def alone(self) -> Clips:
+        """Without the way to any other clips, which `fingerprint` does not cover."""
+        return Clips(self.table, self.keys, self.rate, self.device)
+
+    def check_unchanged(self) -> None:
+        check_unchanged(_EXCERPTS[key] for key in self.keys)
 
     def fingerprint(self) -> str:
         return digest([self.keys, self.table.to_json(orient="split", index=False)])

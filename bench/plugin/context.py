@@ -102,5 +102,5 @@ def progress(label: str, total: int) -> Callable[[int], None]:
 
 
 def record_precision(name: str) -> None:
-    """Note in the run's record that some work was done in a format other than float32."""
+    """Note in the run's record that some training was done in this arithmetic."""
     current().ledger.precisions.add(name)

@@ -1,7 +1,6 @@
 """Finding systems: built in, installed through an entry point, in a file, or given as a class."""
 
 import inspect
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -12,6 +11,7 @@ from bench.common.files import digest
 from bench.common.messages import note
 from bench.plugin import sources
 from bench.plugin.faults import blamed_on
+from bench.plugin.importing import load
 from bench.plugin.outline import NotLiteralError, comments, outline
 from bench.plugin.settings import Setting, settings_of
 from bench.plugin.sources import Module
@@ -109,7 +109,7 @@ def built_in() -> dict[str, Plugin]:
 
 def _import(root: str, modules: dict[str, Module], name: str) -> type[System]:
     with blamed_on(f"Importing {modules[root].path}"):
-        return getattr(sources.load(root, modules), name)
+        return getattr(load(root, modules), name)
 
 
 def _in_package(name: str, only: str | None = None) -> list[Plugin]:
@@ -141,7 +141,7 @@ def _in_module(module: Module, only: str | None = None) -> list[Plugin]:
         except NotLiteralError:
             classes = []
         if not classes:
-            members = vars(sources.load(module.name, sources.closure(module)))
+            members = vars(load(module.name, sources.closure(module)))
             classes = [members[only]] if only else [
                 member
                 for member in members.values()
@@ -166,17 +166,11 @@ def _live_digest(system: type[System]) -> str:
     """A class in memory may match no file, so its code and the values it uses are fingerprinted."""
     import cloudpickle
 
-    homes = (sys.modules.get(base.__module__) for base in system.__mro__)
-    files = [home for home in homes if home and getattr(home, "__file__", None)]
-    modules = {
-        name: module
-        for home in files
-        if home.__name__.partition(".")[0] not in ("bench", "abc")
-        for name, module in sources.closure(sources.as_imported(home), pinned=True).items()
-    }
-    members = [
-        {name: value for name, value in vars(base).items() if not name.startswith("__")}
-        for base in system.__mro__[: system.__mro__.index(System)]
-    ]
+    bases = system.__mro__[: system.__mro__.index(System)]
+    members = [{k: v for k, v in vars(base).items() if not k.startswith("__")} for base in bases]
+    methods = [value for own in members for value in own.values() if inspect.isfunction(value)]
+    modules: dict[str, Module] = {}
+    for namespace in {id(method.__globals__): method.__globals__ for method in methods}.values():
+        modules |= sources.reached_from(namespace)
     with blamed_on(f"Fingerprinting {system.__name__}"):
         return digest([sources.code_digest(modules), digest(cloudpickle.dumps([system, members]))])

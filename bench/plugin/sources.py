@@ -1,22 +1,19 @@
-"""A plugin's code: its file and the local modules that it imports, read once and pinned.
-
-What is fingerprinted is what runs. The text travels with the plan and is imported from memory, so
-neither an edit while jobs wait nor a stale .pyc file can put other code behind a run's digest.
-"""
+"""A plugin's code, read without running it: its file and the local modules that it imports."""
 
 import ast
 import importlib
 import importlib.util
+import inspect
+import os
 import site
 import sys
 import sysconfig
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.machinery import PathFinder
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from bench.common.files import digest
@@ -57,6 +54,9 @@ class Module:
         return importlib.util.resolve_name("." * node.level + (node.module or ""), package)
 
 
+PINNED: dict[str, Module] = {}  # what was imported, or will be, in place of what is on disk
+
+
 def read(name: str, path: Path, folder: Path | None = None) -> Module:
     return Module(name, path, path.read_bytes(), folder)
 
@@ -66,8 +66,7 @@ def locate(name: str, folder: Path | None = None) -> Path | None:
     top, *rest = name.split(".")
     spec = PathFinder.find_spec(top, [str(folder)]) if folder else None
     if not (spec and spec.origin):  # a mere folder does not hide an installed package
-        spec = (importlib.util.find_spec(top) if top not in _PINNED else None) or spec
-        spec = spec or PathFinder.find_spec(top) or _PINNED.spec(top)
+        spec = importlib.util.find_spec(top) or spec
     for part in rest:
         places = spec and spec.submodule_search_locations
         spec = PathFinder.find_spec(part, list(places)) if places else None
@@ -85,7 +84,7 @@ def closure(root: Module, pinned: bool = False) -> dict[str, Module]:
         importer = waiting.pop()
         for name in set(_imports(importer)) - seen:
             seen.add(name)
-            if module := (pinned and _PINNED.get(name)) or importer.imported(name):
+            if module := (pinned and PINNED.get(name)) or importer.imported(name):
                 found[name] = module
                 waiting.append(module)
     return found
@@ -94,80 +93,33 @@ def closure(root: Module, pinned: bool = False) -> dict[str, Module]:
 def as_imported(module: ModuleType) -> Module:
     """The source behind a module that is already imported."""
     path = Path(str(module.__file__))
-    return _PINNED.get(module.__name__) or read(module.__name__, path)
+    return PINNED.get(module.__name__) or read(module.__name__, path)
+
+
+def reached_from(namespace: dict[str, Any]) -> dict[str, Module]:
+    """The local modules behind a module's or a notebook's global names, and its own."""
+    homes = [
+        sys.modules.get(namespace.get("__name__", "")),
+        *map(inspect.getmodule, [*namespace.values()]),
+    ]
+    found: dict[str, Module] = {}
+    for home in {home.__name__: home for home in homes if home}.values():
+        path = Path(getattr(home, "__file__", None) or "")
+        if path.suffix == ".py" and is_local(path) and home.__name__ not in found:
+            found |= closure(as_imported(home), pinned=True)
+    return found
 
 
 def code_digest(modules: dict[str, Module]) -> str:
     """Of these modules and of the parts of the harness that have a say in scores."""
-    return digest([harness_digest(), sorted(digest(module.text) for module in modules.values())])
+    texts = sorted(digest(module.text) for module in modules.values())
+    return digest([harness_digest(), texts, os.environ.get("DCASE_BENCH_FAST") == "0"])
 
 
 @cache
 def harness_digest() -> str:
     parts = ("features/*.py", "data/audio.py", "plugin/clips.py", "running/scoring.py")
     return digest([digest(f.read_bytes()) for part in parts for f in sorted(HARNESS.glob(part))])
-
-
-def load(root: str, modules: dict[str, Module]) -> ModuleType:
-    """Import a module, with the given text for it and for its local imports."""
-    edited = any(_PINNED.get(name, module).text != module.text for name, module in modules.items())
-    if _forget_edited_late_imports() or edited:
-        stale = set(modules)
-    else:  # one imported by other means may be older than its file; the built-in parts are shared
-        stale = {name for name in modules if name not in _PINNED and not name.startswith("systems")}
-    for name in stale:
-        sys.modules.pop(name, None)
-    _PINNED.update(modules)
-    if _PINNED not in sys.meta_path:
-        sys.meta_path.insert(0, _PINNED)
-    if (folder := modules[root].folder) and str(folder) not in sys.path:
-        sys.path.append(str(folder))
-    with late_imports():
-        return importlib.import_module(root)
-
-
-@contextmanager
-def late_imports() -> Iterator[dict[str, str]]:
-    """Watches for local modules that no import statement names, as with `importlib`.
-
-    Once the block has ended, the dict has the path and digest of all that were ever seen.
-    """
-    before, seen = set(sys.modules), dict[str, str]()
-    yield seen
-    for name in set(sys.modules) - before - set(_PINNED):
-        path = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "")
-        generated = name.startswith(("torch", "_remote_module"))
-        if path.suffix == ".py" and path.is_file() and is_local(path) and not generated:
-            _LATE[name] = read(name, path)
-    seen.update({str(module.path): digest(module.text) for module in _LATE.values()})
-
-
-def _forget_edited_late_imports() -> bool:
-    edited = [m for m in _LATE.values() if not m.path.is_file() or m.path.read_bytes() != m.text]
-    for module in edited:
-        del _LATE[module.name]
-        sys.modules.pop(module.name, None)
-    return bool(edited)
-
-
-class _Loader(SourceFileLoader):
-    def get_code(self, fullname: str) -> CodeType:
-        return compile(_PINNED[fullname].text, self.path, "exec", dont_inherit=True)
-
-
-class _Finder(dict[str, Module]):
-    def spec(self, name: str) -> ModuleSpec | None:
-        if name not in self:
-            return None
-        path = str(self[name].path)
-        return importlib.util.spec_from_file_location(name, path, loader=_Loader(name, path))
-
-    def find_spec(self, name: str, *_: Any, **__: Any) -> ModuleSpec | None:
-        return self.spec(name)
-
-
-_PINNED = _Finder()
-_LATE: dict[str, Module] = {}
 
 
 @lru_cache(maxsize=256)

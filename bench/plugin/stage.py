@@ -16,6 +16,7 @@ from bench.common.errors import BenchError
 from bench.common.files import cache_folder, digest
 from bench.plugin.clips import Clips
 from bench.plugin.context import current, progress, scope
+from bench.plugin.importing import late_imports, still_current
 from bench.plugin.stage_keys import argument_key, file_code, live_code
 from bench.plugin.tensor_files import Tensors, load_tensors, save_tensors
 
@@ -41,6 +42,12 @@ class _Cached:
         code = self.code or live_code(self.function)
         return digest([code, argument_key(dict(call.arguments)), current().device.type])
 
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        def alone(value: Any) -> Any:
+            return value.alone() if isinstance(value, Clips) else value
+
+        return self.function(*map(alone, args), **{name: alone(v) for name, v in kwargs.items()})
+
     @contextmanager
     def turn(self, key: str) -> Iterator[None]:
         """Whoever comes first computes; the others wait, then find the result."""
@@ -61,9 +68,11 @@ class _Cached:
     def load(self, path: Path, costs: dict[str, float] | None = None) -> Any:
         """The stored result, on the run's device, with its cost entered in the ledger; or None."""
         context, found = current(), load_tensors(path)
-        if found is None or found[1]["time"] < context.fresh_since:
+        if found is None:
             return None
         stored, note = found
+        if note["time"] < context.fresh_since or not still_current(note.get("imports", {})):
+            return None
         (context.ledger.stages if costs is None else costs).update(note["stages"])
         context.ledger.precisions |= set(note["precisions"])
         tensors = {name: stored[name].to(context.device) for name in note["order"]}
@@ -88,9 +97,13 @@ class stage(_Cached, Generic[P, R]):
                 return result
             started = time.monotonic()
             with scope(current(), key) as ledger:
-                result = self.function(*args, **kwargs)
+                with late_imports() as imports:
+                    result = self.call(*args, **kwargs)
+                for clips in (v for v in [*args, *kwargs.values()] if isinstance(v, Clips)):
+                    clips.check_unchanged()
                 stages = ledger.stages | {key: time.monotonic() - started - ledger.in_stages}
-                self.save(path, result, stages=stages, precisions=sorted(ledger.precisions))
+                precisions = sorted(ledger.precisions)
+                self.save(path, result, stages=stages, precisions=precisions, imports=imports)
             return self.load(path)
 
 
@@ -120,7 +133,7 @@ class clip_stage(_Cached):
     def compute(self, paths: list[Path], clips: Clips, args: Any, kwargs: Any) -> None:
         update = progress(self.function.__name__.replace("_", " "), len(paths))
         started = time.monotonic()
-        results = self.function(clips, *args, **kwargs)
+        results = self.call(clips, *args, **kwargs)
         for done, (path, result) in enumerate(zip(paths, results, strict=True), 1):
             seconds, started = time.monotonic() - started, time.monotonic()
             stages = {path.stem: seconds}

@@ -2,7 +2,6 @@
 
 import ast
 import dataclasses
-import inspect
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -32,11 +31,7 @@ def file_code(function: Callable[..., Any]) -> str | None:
     if not (home and getattr(home, "__file__", None) and top_level) or home.__name__ == "__main__":
         return None
     module = sources.as_imported(home)
-    imported = sources.closure(module, pinned=True)
-    for value in list(function.__globals__.values()):  # imports that no statement shows
-        origin = inspect.getmodule(value)
-        if origin and (file := getattr(origin, "__file__", None)) and sources.is_local(Path(file)):
-            imported |= sources.closure(sources.as_imported(origin), pinned=True)
+    imported = sources.closure(module, pinned=True) | sources.reached_from(function.__globals__)
     del imported[module.name]
     own = [ast.dump(node) for node in _reachable(module.tree, function.__name__)]
     constants = {
@@ -49,7 +44,8 @@ def file_code(function: Callable[..., Any]) -> str | None:
 
 def live_code(function: Callable[..., Any]) -> str:
     """For a notebook's or a nested function: its bytecode and the values that it refers to."""
-    return digest([sources.harness_digest(), digest(cloudpickle.dumps(function))])
+    code = sources.code_digest(sources.reached_from(function.__globals__))
+    return digest([code, digest(cloudpickle.dumps(function))])
 
 
 def argument_key(value: Any) -> Any:
@@ -83,7 +79,14 @@ def argument_key(value: Any) -> Any:
 
 def _reachable(tree: ast.Module, start: str) -> list[ast.stmt]:
     definitions = ast.FunctionDef | ast.ClassDef
-    kept = [n for n in tree.body if not isinstance(n, definitions) or n.name == start]
+
+    def needed(node: ast.stmt) -> bool:
+        if not isinstance(node, ast.FunctionDef | ast.ClassDef) or node.name == start:
+            return True
+        # A decorator may register what it decorates, which is then used without being named.
+        return not all(ast.unparse(d).endswith("stage") for d in node.decorator_list)
+
+    kept = list(filter(needed, tree.body))
     for node in kept:  # grows as it is walked
         names = {name.id for name in ast.walk(node) if isinstance(name, ast.Name)}
         kept += [

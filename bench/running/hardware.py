@@ -23,7 +23,8 @@ _LIBRARIES = {"bench": "dcase-bench", "sklearn": "scikit-learn"} | {
 
 def devices(wanted: str | None) -> list[str]:
     """The devices to spread jobs over: every GPU, unless one is named, or else the CPU."""
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    usable = torch.cuda.is_available() and torch.cuda.device_count()  # not with an outdated driver
+    gpus = [f"cuda:{index}" for index in range(usable)]
     choices = {"cpu": ["cpu"], "auto": gpus or ["cpu"]} | {gpu: [gpu] for gpu in gpus}
     choices |= {"cuda": gpus} if gpus else {}
     if (wanted or "auto").lower() not in choices:

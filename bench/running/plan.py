@@ -51,8 +51,8 @@ class Job:
     @property
     def key(self) -> str:
         """Digest of all that decides its scores."""
-        data = [self.machine.name, self.machine.fingerprint, self.other_data]
-        return digest([recipe(self.record), self.record.task, self.record.seed, data])
+        data = [self.machine.fingerprint, self.other_data]
+        return digest([recipe(self.record), str(self), self.record.task, data])
 
 
 def recipe(record: Record) -> dict[str, Any]:

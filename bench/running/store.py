@@ -7,7 +7,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from bench.common.errors import BenchError
-from bench.common.files import digest, file_digest, write
+from bench.common.files import digest, write
 from bench.evaluation.records import (
     MachineRecord,
     Record,
@@ -16,6 +16,7 @@ from bench.evaluation.records import (
     set_aside,
     write_record,
 )
+from bench.plugin.importing import still_current
 from bench.running.plan import Job, recipe
 
 NEW = "not yet run"
@@ -39,10 +40,7 @@ def why_run(job: Job, folder: Path | None = None) -> str | None:
     reasons = {
         "--force was given": bool(options.fresh_since),
         **{change: before[change] != now[change] for change in now},
-        "a module that it imports changed": any(
-            not Path(name).is_file() or file_digest(Path(name)) != content
-            for name, content in entry.late_imports.items()
-        ),
+        "a module that it imports changed": not still_current(entry.late_imports),
         "its clips changed": entry.data != job.machine.fingerprint,
         "the other clips that it trains on changed": entry.other_data != job.other_data,
         "the false-alarm rate changed": entry.false_alarm_rate != options.false_alarm_rate,

@@ -16,7 +16,7 @@ from filelock import FileLock
 from bench.common.errors import BenchError
 from bench.common.files import cache_folder
 from bench.common.messages import note
-from bench.data.audio import probe
+from bench.data.audio import check_unchanged
 from bench.data.layout import provenance_of
 from bench.evaluation.alarms import segment_files
 from bench.evaluation.records import MachineRecord
@@ -25,6 +25,7 @@ from bench.plugin import sources
 from bench.plugin.checkpoint import Deferred
 from bench.plugin.context import Context, scope
 from bench.plugin.faults import blamed_on
+from bench.plugin.importing import late_imports
 from bench.running import hardware, status, store
 from bench.running.events import Event, Failed, Finished, Step
 from bench.running.plan import Job, inputs
@@ -82,7 +83,9 @@ def _attempt(
             # Another command may have done it while this one waited.
             if store.why_run(job):
                 _check_unchanged(job)
-                store.save(job, *_compute(job, context))
+                result = _compute(job, context)
+                check_unchanged(job.machine.table.excerpt)
+                store.save(job, *result)
     except BenchError as error:
         status.record_failure(job, str(error))
         tell(Failed(str(job), str(error)))
@@ -94,7 +97,7 @@ def _attempt(
 def _compute(job: Job, context: Context) -> tuple[MachineRecord, dict[str, bytes]]:
     machine, options, started = job.machine, job.options, time.monotonic()
     train, test = machine.split("train"), machine.split("test")
-    with scope(context, job.key) as ledger, sources.late_imports() as late_imports:
+    with scope(context, job.key) as ledger, late_imports() as imports:
         fitted = fit(job)
         test = test.assign(score=fitted.scores(test))
         custom = machine.task.custom
@@ -118,7 +121,7 @@ def _compute(job: Job, context: Context) -> tuple[MachineRecord, dict[str, bytes
         seconds=seconds,
         stages=ledger.stages,
         precision=" and ".join(sorted(ledger.precisions)) or "float32",
-        late_imports=late_imports,
+        late_imports=imports,
         archives=provenance_of(machine.folder).get(machine.task.name, {}).get("archives", []),
         **hardware.description(context.device),
     )
@@ -127,11 +130,10 @@ def _compute(job: Job, context: Context) -> tuple[MachineRecord, dict[str, bytes
 
 def _check_unchanged(job: Job) -> None:
     """A job may wait for days, and must not store scores under a fingerprint that is not theirs."""
-    tables = [machine.table for machine in [job.machine, *(job.others or [])]]
-    planned = {excerpt.path: excerpt.digest for table in tables for excerpt in table.excerpt}
+    for machine in [job.machine, *(job.others or [])]:
+        check_unchanged(machine.table.excerpt)
     named = inputs(job.record.settings | job.overrides)
     changed = {
-        "its clips": [found.digest for found in probe(list(planned))] != list(planned.values()),
         "a file that its settings name": not named.items() <= job.record.inputs.items(),
         "dcase-bench itself": job.harness != sources.harness_digest(),
     }

@@ -1,5 +1,7 @@
 """Labels for self-supervised classifiers, from what the names of training clips give."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import torch
@@ -39,7 +41,10 @@ def conditions_or_synthetic(clips: Clips, seed: int) -> tuple[np.ndarray, tuple[
     count = min(SYNTHETIC_CLASSES, max(1, source.sum() // 2))
     clusters = KMeans(count, n_init=10, random_state=seed)
     classes = np.full(len(clips), count)  # the target domain is a class of its own
-    classes[source] = clusters.fit_predict(torch.stack(list(spectra)).cpu().numpy())
+    with warnings.catch_warnings(action="ignore"):
+        classes[source] = clusters.fit_predict(torch.stack(list(spectra)).cpu().numpy())
+    if len(members(classes[source])) < 2:  # the clips are too few or too alike: split them evenly
+        classes[source] = np.arange(source.sum()) * count // source.sum()
     return codes(classes), (SYNTHETIC_NOTE,)
 
 

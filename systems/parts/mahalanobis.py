@@ -29,26 +29,38 @@ class ConditionDistances:
     """
 
     def __init__(self, residuals: Iterable[Tensor], classes: np.ndarray) -> None:
-        scatters, counts = defaultdict[int, Any](float), Counter[int]()
+        self.scatters, self.counts = defaultdict[int, Any](float), Counter[int]()
         for frames, number in zip(residuals, classes.tolist(), strict=True):
-            scatters[number] += (frames.T @ frames).double()
-            counts[number] += len(frames)
-        prior = PRIOR_FRAMES * sum(scatters.values()) / counts.total()
-        self.precisions = torch.stack(
-            [precision(scatters[n] + prior, counts[n] + PRIOR_FRAMES + 1) for n in sorted(counts)]
-        )
+            self.scatters[number] += _scatter(frames)
+            self.counts[number] += len(frames)
+        self.prior = PRIOR_FRAMES * sum(self.scatters.values()) / self.counts.total()
+        self.precisions = torch.stack([self.precision(number) for number in sorted(self.counts)])
 
-    def least(self, residuals: Iterable[Tensor], possible: np.ndarray) -> Tensor:
-        """Each clip's root-mean-square distance under the nearest of its possible conditions."""
-        moments = (frames.T @ frames / len(frames) for frames in residuals)
-        each = torch.stack([self.precisions.flatten(1) @ m.double().flatten() for m in moments])
-        return (
-            each.cpu()
-            .masked_fill(torch.as_tensor(~possible), torch.inf)
-            .amin(dim=1)
-            .clamp(0)
-            .sqrt()
-        )
+    def precision(self, number: int, without: Tensor | None = None) -> Tensor:
+        scatter, count = self.scatters[number] + self.prior, self.counts[number] + PRIOR_FRAMES + 1
+        if without is None:
+            return precision(scatter, count)
+        return precision(scatter - _scatter(without), count - len(without))
+
+    def least(
+        self, residuals: Iterable[Tensor], possible: np.ndarray, own: np.ndarray | None = None
+    ) -> Tensor:
+        """Each clip's root-mean-square distance under the nearest of its possible conditions.
+
+        `own` gives training clips' conditions, so that each is left out of its own covariance.
+        """
+        each = []
+        for row, frames in enumerate(residuals):
+            moment = _scatter(frames) / len(frames)
+            each.append(self.precisions.flatten(1) @ moment.flatten())
+            if own is not None:
+                each[row][own[row]] = (self.precision(int(own[row]), frames) * moment).sum()
+        squares = torch.stack(each).cpu().masked_fill(torch.as_tensor(~possible), torch.inf)
+        return squares.amin(dim=1).clamp(0).sqrt()
+
+
+def _scatter(frames: Tensor) -> Tensor:
+    return (frames.T @ frames).double()
 
 
 class DomainScale:

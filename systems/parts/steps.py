@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bench import BenchError, note, random_state, record_precision
+from bench import BenchError, note, random_state
 from systems.parts.adam import Optimiser
 from systems.parts.compiling import Gradients, Loss, compiled_gradients, gradients
 
@@ -27,6 +27,13 @@ WARM_UP = 3  # plain steps on each shape of batch before it is captured
 
 def plain_only() -> bool:
     return os.environ.get("DCASE_BENCH_FAST") == "0"
+
+
+def precision(device: torch.device, mixed: bool) -> str:
+    """The arithmetic that steps are taken in."""
+    if device.type != "cuda" or plain_only():
+        return "float32"
+    return "bfloat16" if mixed and torch.cuda.is_bf16_supported(False) else "tf32"
 
 
 class Step:
@@ -44,15 +51,12 @@ class Step:
     ) -> None:
         self.model, self.loss, self.optimiser, self.prepare = model, loss, optimiser, prepare
         self.device = optimiser.weights.device
-        on_gpu = self.device.type == "cuda" and not plain_only()
-        self.bfloat16 = mixed_precision and on_gpu and torch.cuda.is_bf16_supported(False)
+        arithmetic = precision(self.device, mixed_precision)
+        self.bfloat16, self.graphed = arithmetic == "bfloat16", arithmetic != "float32"
         self.to_compile = usual if steps >= COMPILE_FROM and not plain_only() else None
         self.compiled: dict[Any, Gradients] = {}
-        self.graphed = on_gpu
         self.graphs: dict[Any, tuple[torch.cuda.CUDAGraph, list[Tensor]]] = {}
         self.seen = Counter[Any]()
-        if on_gpu:
-            record_precision("bfloat16" if self.bfloat16 else "tf32")
 
     def __call__(self, batch: Sequence[Any]) -> None:
         tensors = [torch.as_tensor(part) for part in batch]

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bench import BenchError, Checkpoint, progress
+from bench import BenchError, Checkpoint, progress, record_precision
 from systems.parts.adam import Adam, Optimiser
 from systems.parts.compiling import Loss
 from systems.parts.stacking import Stack, is_small
-from systems.parts.steps import Prepare, Step, fast_hardware, plain_only, shape_of
+from systems.parts.steps import Prepare, Step, fast_hardware, plain_only, precision, shape_of
 
 Batch = Sequence[Any]  # arrays or tensors
 Batches = Callable[[np.random.Generator], Iterable[Batch]]
@@ -90,6 +90,7 @@ def train(
     """
     if not isinstance(optimiser, Optimiser):
         optimiser = Optimiser(model, optimiser or Adam())
+    record_precision(precision(optimiser.weights.device, mixed_precision))
     model.train(not frozen_norms)
     tensors = {"weights": optimiser.weights, **dict(model.named_buffers()), **(state or {})}
     checkpoint = Checkpoint(tensors | optimiser.moments())

@@ -1,4 +1,5 @@
 import random
+import textwrap
 
 import numpy as np
 import pytest
@@ -98,3 +99,42 @@ def test_a_stage_is_redone_for_its_own_code_and_not_for_its_systems(run, tmp_pat
     assert "computing" in run(path, "--force").stderr
     path.write_text(path.read_text().replace("return 1.0", "return 2.0"))
     assert "computing" in run(path).stderr
+
+
+def test_a_stage_cannot_reach_clips_that_its_key_does_not_cover(run, tmp_path):
+    head = (
+        "from bench import stage\n@stage\ndef costly(clips): return torch.tensor(len(clips.pool()))"
+    )
+    body = "others = 'task'\ndef fit(self, train): self.centre = costly(train)"
+    assert (
+        "a stage must be given its result" in run(centroid(tmp_path, body=body, head=head)).stderr
+    )
+
+
+@pytest.mark.parametrize(
+    ("head", "body"),
+    [
+        (
+            """
+            KINDS = []
+            @KINDS.append
+            def unnamed(): return 1.0
+            @stage
+            def costly(): return torch.tensor(KINDS[0]())
+            """,
+            "def fit(self, train): self.centre = costly()",
+        ),
+        (
+            "def helper(): return 1.0",
+            "def fit(self, train): self.centre = stage(lambda: torch.tensor(helper()))()",
+        ),
+    ],
+    ids=["registered", "nested"],
+)
+def test_code_that_a_stage_reaches_indirectly_counts(run, tmp_path, head, body):
+    path = centroid(tmp_path, body=body, head=f"from bench import stage\n{textwrap.dedent(head)}")
+    run(path)
+    before = scores_in(tmp_path / "out")
+    path.write_text(path.read_text().replace("return 1.0", "return 9.0"))
+    assert run(path).exit_code == 0
+    assert scores_in(tmp_path / "out") != before

@@ -124,3 +124,14 @@ def test_quick_and_paper_and_variants_have_folders_of_their_own(run, tmp_path):
 def test_both_autoencoder_scores_share_one_network(run, cache):
     run("ae-mse", "ae-mahalanobis", "--set", "max_steps=2", "--machine", "fan")
     assert len(list(cache.glob("stages/trained/*"))) == 1
+
+
+def test_a_clip_that_changes_in_mid_run_stores_nothing(run, small, tmp_path):
+    data = shutil.copytree(small(), tmp_path / "data")
+    one, other = sorted((data / "fan/train").iterdir())[:2]
+    body = (
+        f"def fit(self, train):\n    self.centre = 0\n    shutil.copy({str(one)!r}, {str(other)!r})"
+    )
+    result = run(centroid(tmp_path, body=body, head="import shutil"), "--machine", "fan", data=data)
+    assert "its clips changed after the command was given" in result.stderr
+    assert not list(tmp_path.glob("out/*/*/seed-0"))

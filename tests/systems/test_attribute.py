@@ -4,6 +4,7 @@ import torch
 from scipy.spatial.distance import mahalanobis
 from torch.nn.functional import conv1d
 
+from systems.attribute import mixed_loss
 from systems.parts.attribute_network import AttributeNetwork, Tgram, at_mel_frames, frames
 from systems.parts.mahalanobis import PRIOR_FRAMES, ConditionDistances, DomainScale
 
@@ -118,3 +119,30 @@ def test_scores_are_standardised_by_their_domains_training_scores():
     assert scale(torch.tensor([5.0, 5.0]), np.array([False, True])).tolist() == pytest.approx(
         [3, -2]
     )
+
+
+def test_a_training_clip_is_left_out_of_its_own_covariance():
+    frames = (
+        torch.tensor([1.0, 3.0], dtype=torch.float64).reshape(2, 1, 1).expand(2, PRIOR_FRAMES, 1)
+    )
+    classes = np.zeros(2, int)
+    found = ConditionDistances(frames, classes).least(frames, np.ones((2, 1), bool), classes)
+    assert found.square().tolist() == pytest.approx([1 / ((9 + 5) / 2), 9 / ((1 + 5) / 2)])
+
+
+def test_the_labels_are_mixed_like_the_clips():
+    def network(rows, partners, weights):
+        return rows
+
+    model, logits = (
+        {"network": network, "heads": torch.nn.Identity()},
+        torch.tensor([[0.8], [0.4]]).logit(),
+    )
+    mixing = torch.tensor([1, 0]), torch.tensor([1, 0.75, 1])
+    loss = mixed_loss(
+        model, logits, torch.tensor([[1.0], [0]]), torch.arange(2), *mixing, triplet=0
+    )
+    expected = (
+        -(0.75 * np.log(0.8) + 0.25 * np.log(0.2) + 0.25 * np.log(0.4) + 0.75 * np.log(0.6)) / 2
+    )
+    assert loss.item() == pytest.approx(expected)

@@ -102,6 +102,7 @@ def test_a_machine_without_attributes_gets_synthetic_classes(clips_of):
     assert notes == (SYNTHETIC_NOTE,)
     assert classes[::2].tolist() == classes[1::2].tolist()
     assert len(set(classes)) == 4
+    assert identities(clips_of(np.zeros((4, 600))), seed=0)[0].tolist() == [0, 0, 1, 1]
 
 
 def test_mobilenet_is_kerass_network_mirrored_and_folds_exactly():
@@ -111,7 +112,7 @@ def test_mobilenet_is_kerass_network_mirrored_and_folds_exactly():
     ours, windows = MobileNet(3, momentum=1.0), torch.randn(8, 64, 128) * 10
     ours(windows)
     keras = timm.create_model("mobilenetv2_050", num_classes=3, pad_type="same", bn_eps=1e-3)
-    mirrored = [t.flip(2, 3) if t.dim() == 4 else t for t in ours.state_dict().values()]
+    mirrored = [t.flip(2, 3) if t.dim() == 4 else t for t in list(ours.state_dict().values())[2:]]
     keras.load_state_dict(dict(zip(keras.state_dict(), mirrored, strict=True)))
     expected = keras.eval()(windows[:, None].expand(-1, 3, -1, -1))
     for network in (ours.eval(), folded(ours)):
