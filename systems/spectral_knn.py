@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from bench import Clips, Whole, log_mel
+from bench import Clips, Whole, log_mel, mel_filters, power_spectrogram
 from systems.parts.embedding import EmbeddingSystem
 from systems.parts.pooling import pool
 
@@ -20,12 +20,18 @@ class SpectralKnn(EmbeddingSystem):
     name = "spectral-knn"
     paper = "Local density: arXiv 2509.10951. Band-wise matching (AdaBEAM): arXiv 2603.13749"
     pooling: Literal["mean", "max", "mean+max", "deviation"] = "mean+max"
+    scale: Literal["db", "magnitude"] = "db"  # magnitude: mel filters on |STFT|, no logarithm
     parts: Literal[1, 2, 4, 8, 16] = 8  # ranges of the 128 mel bands that are matched separately
     metric: Literal["cosine", "euclidean"] = "euclidean"
     density: Whole = 4
 
     def embed(self, clips: Clips) -> Tensor:
         def pooled(waveforms: Tensor) -> Tensor:
-            return pool(log_mel(waveforms, clips.rate).unflatten(2, (self.parts, -1)), self.pooling)
+            if self.scale == "db":
+                mels = log_mel(waveforms, clips.rate)
+            else:
+                filters = mel_filters(clips.rate, 1024, 128, clips.device)
+                mels = power_spectrogram(waveforms).sqrt() @ filters
+            return pool(mels.unflatten(2, (self.parts, -1)), self.pooling)
 
         return torch.stack(list(clips.map(pooled)))
