@@ -55,6 +55,7 @@ class ProtoNet(System):
         "hop": 1,
         "smoothing": 0.1,
         "standardise": True,
+        "pooling": "embeddings",
     }
 
     def recipe(self) -> Recipe:
@@ -168,6 +169,7 @@ class ProtoNetReptile(ProtoNet):
         "hop": 1,
         "smoothing": 0.1,
         "standardise": True,
+        "pooling": "embeddings",
     }
 
     def recipe(self) -> Recipe:

@@ -51,7 +51,8 @@ def described(table: pd.DataFrame, folder: Path) -> pd.DataFrame:
 
 def _rows(path: Path) -> Iterator[tuple[int, str, dict[str, str]]]:
     """Each row's number, file name and filled cells. The header is the row with a `file` column."""
-    lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    lines = unicodedata.normalize("NFKC", text).splitlines(keepends=True)
     for skipped, line in enumerate(lines[:100]):
         for delimiter in ",;\t|":
             header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
@@ -84,5 +85,5 @@ def _by_name(table: pd.DataFrame) -> dict[str, list[int]]:
 
 
 def _plain(name: str) -> str:
-    path = PurePosixPath(unicodedata.normalize("NFC", name).replace("\\", "/").casefold())
+    path = PurePosixPath(unicodedata.normalize("NFKC", name).replace("\\", "/").casefold())
     return str(path.with_suffix("") if path.suffix in EXTENSIONS else path)

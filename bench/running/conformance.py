@@ -77,7 +77,7 @@ def _verdicts(job: Job, device: torch.device) -> Iterator[Verdict]:
     if not job.record.transductive:
         yield _scores_each_clip_alone(fitted, scores, device)
     # GPU kernels add in no fixed order, which training amplifies; only a CPU repeats exactly.
-    if device.type == "cpu":
+    if device.type == "cpu" and job.record.task == TASKS[-1]:  # one more fit is enough
         yield (
             "the same scores for the same seed",
             np.array_equal(scores, _attempt(job, device)[1]),

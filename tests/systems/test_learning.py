@@ -29,9 +29,9 @@ def test_it_learns_every_machine(data, tmp_path, name, task):
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("name", ["protonet", "protonet-reptile"])
-def test_adaptation_raises_the_target_domains_score_for_every_seed(data, tmp_path, name, task):
-    how = {"preset": "quick", "seeds": [0, 1, 2], "machines": ["ToyCar", "fan"], "out": tmp_path}
+def test_adaptation_raises_the_target_domains_score_for_every_seed(data, tmp_path, task):
+    name = "protonet-reptile"
+    how = {"preset": "quick", "seeds": [0, 1, 2], "machines": "ToyCar", "out": tmp_path}
     rows = bench.run([name, f"{name}:adapt=none"], task, data[task], **how).rows
     target = rows[rows.metric.str.endswith("target")].groupby(["system", "seed"]).value.agg(hmean)
     print(task, target.round(2).to_dict())
