@@ -32,6 +32,8 @@ class SpectralKnn(EmbeddingSystem):
             else:
                 filters = mel_filters(clips.rate, 1024, 128, clips.device)
                 mels = power_spectrogram(waveforms).sqrt() @ filters
+            if mels.shape[1] > 2:  # the outer frames reach past the clip, whose edge is a click
+                mels = mels[:, 1:-1]
             return pool(mels.unflatten(2, (self.parts, -1)), self.pooling)
 
         return torch.stack(list(clips.map(pooled)))

@@ -24,3 +24,4 @@ def command(out: Path | None, style: str) -> None:
         note(f"Simulating {TASK}, then running {', '.join(SYSTEMS)} at the quick preset.")
         data = simulate(folder / "data", TASK, train_clips=40, test_clips=12, seconds=2)
         show(run(SYSTEMS, TASK, data, preset="quick", out=folder / "runs"), style)
+    note("Next: `dcase-bench systems` lists the systems, and `dcase-bench new NAME` starts yours.")

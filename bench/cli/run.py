@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bench.cli import options
+from bench.common.errors import some
 from bench.common.messages import note
 
 if TYPE_CHECKING:
@@ -77,6 +78,8 @@ def command(
 
         return click.echo(frame_text(runs.status, style))
     show(runs, style)
+    names = dict.fromkeys(folder.parent.name for folder in runs.folders)
+    note(f"Stored in {how['out'] / runs.task.name}: {some(names)}")
     if plots:
         from bench.reporting.embeddings import draw_embeddings
         from bench.reporting.plots import draw

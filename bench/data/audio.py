@@ -38,11 +38,13 @@ class Excerpt:
     stop: int
     rate: int  # to resample to
     downmix: bool  # the mean of the channels; otherwise the first, as the official baselines take
+    via: int | None = None  # a lower rate to pass through, as if it had been recorded at that
 
     @property
     def key(self) -> str:
         """Names the samples that `read` gives, and says nothing of the path."""
-        return digest(f"{self.digest} {self.start} {self.stop} {self.rate} {self.downmix}".encode())
+        how = f"{self.start} {self.stop} {self.rate} {self.downmix}{self.via or ''}"
+        return digest(f"{self.digest} {how}".encode())
 
     def read(self) -> np.ndarray:
         """float32 samples; integer formats are scaled to [-1, 1)."""
@@ -56,12 +58,19 @@ class Excerpt:
         if not np.isfinite(channels).all():
             raise BenchError(f"{self.path} has samples that are not finite. Replace or remove it.")
         mono = channels.mean(axis=1) if self.downmix else np.ascontiguousarray(channels[:, 0])
-        if rate == self.rate:
-            return mono
-        from scipy.signal import resample_poly
+        if self.via is None:
+            return _resampled(mono, rate, self.rate)
+        length = -(-len(mono) * self.rate // rate)
+        return _resampled(_resampled(mono, rate, self.via), self.via, self.rate)[:length]
 
-        common = math.gcd(rate, self.rate)
-        return resample_poly(mono, self.rate // common, rate // common).astype(np.float32)
+
+def _resampled(samples: np.ndarray, rate: int, wanted: int) -> np.ndarray:
+    if rate == wanted:
+        return samples
+    from scipy.signal import resample_poly
+
+    common = math.gcd(rate, wanted)
+    return resample_poly(samples, wanted // common, rate // common).astype(np.float32)
 
 
 def open_audio(path: Path) -> soundfile.SoundFile:

@@ -65,6 +65,9 @@ class Dataset:
         if not found:
             raise BenchError(self._nothing_found())
         known = list(found if self.task.custom else self.task.machines)
+        wanted = [
+            part for name in wanted for part in ([name] if name in known else name.split(","))
+        ]
         names = list(dict.fromkeys(choose("machine", name, known) for name in wanted))
         if absent := [name for name in names if name not in found]:
             raise BenchError(
@@ -135,8 +138,8 @@ def _check(machine: MachineData) -> None:
         if machine.split(split).empty:
             hint = f" They come in an archive of their own, {archives[split]}."
             raise BenchError(
-                f"{machine.folder} has no {task.name} clips in {'/ or '.join(folders)}/."
-                f"{hint if task.role == 'eval' else ''} Add them, or name others with --machine."
+                f"{machine.folder} has no clips of this task in {'/ or '.join(folders)}/."
+                f"{hint if task.role == 'eval' else ''} Add them, or run without {machine.name}."
             )
     unknown = test.label.isna() | test.domain.isna() if task.role == "dev" else test.index.isin([])
     if unknown.any():

@@ -30,7 +30,7 @@ def blamed_on(who: str) -> Iterator[None]:
             for frame in stack
             if not frame.filename.startswith("<frozen")
             and not Path(frame.filename).is_relative_to(HARNESS)
-            and not frame.filename.endswith("contextlib.py")
+            and Path(frame.filename).name not in ("contextlib.py", "ast.py")
         ]
         own = [frame for frame in frames if is_local(Path(frame.filename))] or frames
         lines = [*traceback.format_list(own), *traceback.format_exception_only(error)]

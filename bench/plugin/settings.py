@@ -70,7 +70,10 @@ def split_assignments(text: str) -> dict[str, str]:
 
 
 def setting_name(given: str, known: list[str], owner: str) -> str:
-    return choose(f"setting of {owner}", given.replace("-", "_"), known)
+    try:
+        return choose("setting", given.replace("-", "_"), known)
+    except BenchError as error:
+        raise BenchError(f"{owner}: {error}") from None
 
 
 def as_text(value: Any) -> str:

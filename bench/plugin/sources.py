@@ -118,7 +118,13 @@ def code_digest(modules: dict[str, Module]) -> str:
 
 @cache
 def harness_digest() -> str:
-    parts = ("features/*.py", "data/audio.py", "plugin/clips.py", "running/scoring.py")
+    parts = (
+        "features/*.py",
+        "data/audio.py",
+        "plugin/clips.py",
+        "running/scoring.py",
+        "running/left_out.py",
+    )
     return digest([digest(f.read_bytes()) for part in parts for f in sorted(HARNESS.glob(part))])
 
 

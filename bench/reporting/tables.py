@@ -40,7 +40,9 @@ def render(results: Results, style: str = "table") -> str:
     ):
         if any(blocks):
             parts += [remarks([title], style), marked_table(header, blocks, style)]
-    parts.append(remarks(footnotes(results.entries), style))
+    groups = ["Rows are ranked only among equals: with the same marks, on the same clips."]
+    lines = groups * (len(classes(results.entries)) > 1) + footnotes(results.entries)
+    parts.append(remarks(lines, style))
     return "\n\n".join(filter(None, parts))
 
 

@@ -30,6 +30,7 @@ from bench.running.variants import Named, Variant, variants
 TASKS = ("2021-dev", "2023-dev")
 MACHINES = ["ToyCar", "fan"]  # the first is tested; the second is there for `others`
 LEAST_AUC = 0.55
+FINITE = "it runs, and gives a finite score per clip"
 
 Verdict = tuple[str, bool, str]  # the rule, whether it holds, and what to change if not
 
@@ -68,11 +69,11 @@ def _verdicts(job: Job, device: torch.device) -> Iterator[Verdict]:
         try:
             fitted, scores = _attempt(job, device)
         except BenchError as error:
-            yield "a finite score per clip", False, str(error)
+            yield FINITE, False, str(error)
             return
         advice = "It needs clips of one length. Pool over time, or use bench.windows or bench.tile."
         yield unequal, False, f"{advice} {refusal}"
-    yield "a finite score per clip", True, ""
+    yield FINITE, True, ""
     yield _ranks_anomalies_higher(job, scores)
     if not job.record.transductive:
         yield _scores_each_clip_alone(fitted, scores, device)

@@ -162,7 +162,7 @@ def _still_to_do(jobs: list[Job], skip_queued: bool) -> list[Job]:
         if not store.bring_back(job):
             to_do.append(job)
             if state == status.TO_DO and detail != store.NEW:
-                reasons[f"{job.record.system} is run again: {detail}."] = None
+                reasons[f"{job.record.system} is run again on {job.machine.name}: {detail}."] = None
     for reason in reasons:
         note(reason)
     if len(to_do) < len(jobs):

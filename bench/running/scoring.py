@@ -12,9 +12,6 @@ from bench.plugin.context import current
 from bench.plugin.system import System, configured
 from bench.running.plan import Job
 
-FOLDS = 5
-ENOUGH_LEFT_OUT = 200  # segments: no further folds are run once this many have a score
-
 
 @dataclass(frozen=True)
 class Fitted:
@@ -52,28 +49,6 @@ def fit(job: Job, rows: pd.DataFrame | None = None) -> Fitted:
     system = configured(job.load(), job.overrides | given)
     system.fit(train[:])
     return Fitted(job, system, train)
-
-
-def left_out_scores(job: Job) -> pd.DataFrame:
-    """Training segments, scored by fits that never heard their recording.
-
-    Segments of one recording are too alike to set a threshold by. A lone recording is left out a
-    stretch at a time.
-    """
-    rows = job.machine.split("train")
-    if len(rows) < 2:
-        raise BenchError(
-            f"{job.machine.folder} has one short training recording, and a threshold needs some to"
-            " leave out. Add recordings, or give a shorter --segment."
-        )
-    recording = pd.factorize(rows.name)[0]
-    fold = recording % FOLDS if recording.any() else np.arange(len(rows)) * FOLDS // len(rows)
-    scored: list[pd.DataFrame] = []
-    for number in np.unique(fold):
-        if sum(map(len, scored)) < ENOUGH_LEFT_OUT:
-            left_out = rows[fold == number]
-            scored.append(left_out.assign(score=fit(job, rows[fold != number]).scores(left_out)))
-    return pd.concat(scored).sort_index()
 
 
 def checked(scores: object, names: pd.Series, method: str) -> np.ndarray:

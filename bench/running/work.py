@@ -28,8 +28,9 @@ from bench.plugin.faults import blamed_on
 from bench.plugin.importing import late_imports
 from bench.running import hardware, status, store
 from bench.running.events import Event, Failed, Finished, Step
+from bench.running.left_out import calibrated
 from bench.running.plan import Job, inputs
-from bench.running.scoring import Fitted, fit, left_out_scores
+from bench.running.scoring import Fitted, fit
 
 
 def work(jobs: list[Job], device: str, threads: int, tell: Callable[[Event], None]) -> None:
@@ -101,7 +102,10 @@ def _compute(job: Job, context: Context) -> tuple[MachineRecord, dict[str, bytes
         fitted = fit(job)
         test = test.assign(score=fitted.scores(test))
         custom = machine.task.custom
-        train = left_out_scores(job) if custom else train.assign(score=fitted.training_scores())
+        if custom:
+            train, test = calibrated(job, test)
+        else:
+            train = train.assign(score=fitted.training_scores())
         seconds = time.monotonic() - started - ledger.in_stages + sum(ledger.stages.values())
         embeddings = _embeddings(fitted, test) if options.embeddings else {}
     test, train = (table.rename(columns={"name": "clip"}) for table in (test, train))
@@ -157,7 +161,7 @@ def _array(vectors: torch.Tensor) -> np.ndarray:
     return torch.as_tensor(vectors).detach().flatten(1).float().cpu().contiguous().numpy()
 
 
-def _parameters(fitted: Fitted) -> int:
+def _parameters(fitted: Fitted) -> int | None:
     networks = [v for v in vars(fitted.system).values() if isinstance(v, torch.nn.Module)]
     learned = sum(weights.numel() for weights in torch.nn.ModuleList(networks).parameters())
-    return learned + fitted.system.frozen_parameters
+    return learned + fitted.system.frozen_parameters or None  # it may have some outside torch

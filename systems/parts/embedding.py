@@ -13,7 +13,7 @@ from systems.parts.inliers import InlierModel, Inliers
 class EmbeddingSystem(System):
     """Define `embed`, and `learn` if there is something to train. Each section has its model."""
 
-    inlier: Literal["knn", "lof", "gmm"] = "knn"  # changing this or the next six never retrains
+    inlier: Literal["knn", "lof", "gmm"] = "knn"  # what scores the embeddings
     metric: Literal["cosine", "euclidean"] = "cosine"
     neighbours: Count | None = None  # none: 1 for knn, 20 for lof
     components: Count = 2  # of the gmm

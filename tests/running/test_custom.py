@@ -5,6 +5,7 @@ import pytest
 import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.signal import resample_poly
 
 from bench import BenchError
 from bench.data import custom
@@ -125,3 +126,20 @@ def test_too_many_segments_are_refused_before_any_is_decoded(run, plant, monkeyp
         "longer --segment"
         in run("spectral-knn", "--segment", "1", task="custom", data=plant).stderr
     )
+
+
+def test_short_and_low_rate_recordings_are_no_anomalies_but_their_knocks_are(run, plant):
+    for number in range(6, 20):
+        record(plant / f"train/{number}.wav", 20, number)
+    for number in range(12):
+        record(plant / f"test/short {number}.wav", 1 + number % 4, 30 + number)
+    record(plant / "test/knock.wav", 3, 50, knock_at=1)
+    record(plant / "test/phone.wav", 10, 51)
+    phone = resample_poly(soundfile.read(plant / "test/phone.wav")[0], 1, 2)
+    soundfile.write(plant / "test/phone.wav", phone, 8000)
+    result = run("spectral-knn", task="custom", data=plant)
+    alarms = [segment["file"] for segment in result.json["segments"] if segment["alarm"]]
+    assert alarms[0] == "knock.wav"
+    assert len(alarms) <= 2
+    assert "phone.wav" not in alarms
+    assert "--sample-rate 8000" in result.stderr
