@@ -163,7 +163,7 @@ class ProtoNetReptile(ProtoNet):
     inner_steps: Count = 8
     step: Literal["outer", "inner"] = "outer"  # which kind `steps` counts
     quick = {
-        "steps": 36,
+        "steps": 60,
         "windows": 4,
         "frames": 16,
         "hop": 1,

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.optim.swa_utils import update_bn
 
-from bench import Clips, Windows, stage
+from bench import Clips, stage
 from systems.parts.adam import Adam, Optimiser
 from systems.parts.augmentation import warp_frequencies
 from systems.parts.classes import members
@@ -130,7 +130,11 @@ def meta_trained(
         model, loss, episodes, recipe.episodes, optimiser, prepare=prepare, mixed_precision=True,
         after_step=reptile if recipe.inner_steps else None, state={"anchor": reptile.anchor},
     )  # fmt: skip
-    _calibrate(model, bank, islice(episodes(np.random.default_rng(0), 1), CALIBRATION_EPISODES))
+    # Batch norm's running statistics belong to the inner loops' weights, not to those that are
+    # kept. They are measured afresh, on batches like those of training.
+    some = islice(episodes(np.random.default_rng(0), 1), CALIBRATION_EPISODES)
+    batches = (prepare(*(torch.as_tensor(part, device=clips.device) for part in b)) for b in some)
+    update_bn((torch.cat([part.flatten(0, -3) for part in batch]) for batch in batches), model)
     return model.state_dict() | optimiser.moments()
 
 
@@ -173,10 +177,3 @@ def embedder(state: dict[str, Tensor], device: torch.device) -> MobileNet:
     model = MobileNet(DIMS, momentum=0.1).to(device).eval()
     model.load_state_dict({name: state[name] for name in model.state_dict()})
     return model
-
-
-def _calibrate(model: nn.Module, bank: Windows, episodes: Iterator[Batch]) -> None:
-    """Batch norm's statistics, measured afresh: those of training belong to the inner loops'
-    weights and not to the ones that are kept."""
-    starts = (np.concatenate([support, query], axis=1).ravel() for support, query, *_ in episodes)
-    update_bn((bank.take(torch.as_tensor(s, device=bank.frames.device)) for s in starts), model)
