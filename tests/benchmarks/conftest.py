@@ -23,13 +23,13 @@ def times(request):
 def measure(benchmark, request):
     """Times a function, and records the peak memory of this process or of those that it starts."""
 
-    def timed(function, rounds=3, **how):
+    def timed(function, rounds=3, started=False, **how):
         peak, finished = [0], threading.Event()
 
         def watch():
             while not finished.wait(0.2):
                 with suppress(psutil.Error):
-                    processes = psutil.Process().children(recursive=True) or [psutil.Process()]
+                    processes = psutil.Process().children(True) if started else [psutil.Process()]
                     peak[0] = max(peak[0], sum(p.memory_info().rss for p in processes))
 
         threading.Thread(target=watch).start()
@@ -49,7 +49,7 @@ def command(measure):
 
     def timed(*words, **how):
         line = [sys.executable, "-m", "bench", *map(str, words)]
-        measure(lambda: subprocess.run(line, check=True, capture_output=True), **how)
+        measure(lambda: subprocess.run(line, check=True, capture_output=True), started=True, **how)
 
     return timed
 
