@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from bench.plugin.settings import Count as Count
     from bench.plugin.settings import Weights as Weights
     from bench.plugin.settings import Whole as Whole
+    from bench.plugin.sources import plain_only as plain_only
     from bench.plugin.stage import clip_stage as clip_stage
     from bench.plugin.stage import stage as stage
     from bench.plugin.system import System as System
@@ -60,6 +61,7 @@ _EXPORTS = {
     "plugin.context": ["progress", "random_state", "record_precision"],
     "plugin.scaffold": ["new"],
     "plugin.settings": ["Amount", "Count", "Weights", "Whole"],
+    "plugin.sources": ["plain_only"],
     "plugin.stage": ["clip_stage", "stage"],
     "plugin.system": ["System"],
     "plugin.weights": ["pretrained"],

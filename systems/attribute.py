@@ -20,11 +20,12 @@ from systems.parts.embedding import EmbeddingSystem
 from systems.parts.encoders import parameter_count
 from systems.parts.losses import batch_hard_triplet
 from systems.parts.networks import in_batches
-from systems.parts.samplers import with_quotas
+from systems.parts.samplers import step_count, with_quotas
 from systems.parts.training import Batch, train
 
 MODEL_1: dict = {"manifold": False, "alpha": 0.2, "triplet": 0.0, "encoder": None, "layer": None}
 MOST_NEGATIVES = 3000  # other machines' clips to keep in memory
+MOST_THREE_CHANNEL = 7000  # source clips to pretrain Model 3 on: all of 2023, a third of 2021
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def trained(
     if start:
         network.load_state_dict(start)
     model = nn.ModuleDict({"network": network, "heads": nn.Linear(network.dims, labels.shape[1])})
-    source = is_source(clips)
+    model, source = model.to(device), is_source(clips)
     quotas = (
         (np.flatnonzero(~source), recipe.target_clips),
         (len(clips) + np.arange(len(negatives)), recipe.batch // 8),
@@ -102,16 +103,7 @@ def trained(
     adam = Adam(recipe.rate, weight_decay=0.01, schedule=one_cycle)
     label = "fine-tuning" if start else "training"
     loss = partial(mixed_loss, triplet=recipe.triplet)
-    train(
-        model.to(device),
-        loss,
-        batches,
-        steps,
-        adam,
-        prepare=prepare,
-        mixed_precision=True,
-        label=label,
-    )
+    train(model, loss, batches, steps, adam, prepare=prepare, mixed_precision=True, label=label)
     return network.state_dict()
 
 
@@ -137,7 +129,7 @@ class AttributeMel(EmbeddingSystem):
     alpha: Amount = 0.2  # mixing weights are Beta(alpha, alpha); 0: no mixing
     triplet: Amount = 0.0  # the weight of the batch-hard triplet loss
     valve: bool = True  # for 2023's valve, the configuration that the paper tuned on its test clips
-    quick = {"max_steps": 60, "batch": 24, "crop": 48}
+    quick = {"max_steps": 60, "batch": 24, "crop": 48, "rate": 0.004}
 
     def recipe(self) -> Recipe:
         plain = (pretrained(self.backbone), self.batch, self.rate, self.crop, self.target_clips)
@@ -153,6 +145,9 @@ class AttributeMel(EmbeddingSystem):
             self.notes += (
                 "the paper's valve configuration: Model 1, no pretraining or machine head",
             )
+        if self.used.encoder:
+            every = -(-is_source(pool).sum() // MOST_THREE_CHANNEL)
+            pool = pool[~is_source(pool) | (np.arange(len(pool)) % every == 0)]
         start = None
         if pool.table.machine.nunique() > 1 and self.pretraining_epochs:
             kinds = pd.get_dummies(pool.table.machine + " " + pool.table.domain).to_numpy()
@@ -176,8 +171,7 @@ class AttributeMel(EmbeddingSystem):
         return np.column_stack([*heads, *[np.ones(len(train))] * (machine_head or not heads)])
 
     def steps(self, clips: Clips, epochs: int) -> int:
-        steps = epochs * -(-len(clips) // self.batch)
-        return min(steps, self.max_steps or steps)
+        return step_count(len(clips), self.batch, epochs, self.max_steps)
 
     def embed(self, clips: Clips) -> Tensor:
         return in_batches(self.network, frames(clips, self.used.encoder, self.used.layer), size=4)
@@ -201,7 +195,7 @@ class AttributeWav2vec(AttributeMel):
     alpha: Amount = 2.0
     encoder: Weights = "facebook/wav2vec2-base-960h"
     layer: Whole | None = None  # of the encoder; none: the last
-    quick = {"max_steps": 60, "batch": 24, "crop": 48, "layer": 0}
+    quick = AttributeMel.quick | {"layer": 0}
 
     def recipe(self) -> Recipe:
         return replace(super().recipe(), encoder=pretrained(self.encoder), layer=self.layer)

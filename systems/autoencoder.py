@@ -13,7 +13,7 @@ from bench import Amount, Clips, Count, Padding, System, Windows, log_mel, stage
 from systems.parts.adam import Adam
 from systems.parts.mahalanobis import precision, squared_distances
 from systems.parts.networks import keras_start
-from systems.parts.samplers import shuffled, steps_per_epoch, training_share
+from systems.parts.samplers import shuffled, step_count, training_share
 from systems.parts.training import train
 
 FRAMES, BANDS = 5, 128
@@ -65,13 +65,13 @@ def trained(
     momentum: float,
 ) -> dict[str, Tensor]:
     bank, rows = training_vectors(clips, recipe, seed)
-    starts, steps = bank.starts[rows], epochs * steps_per_epoch(len(rows), recipe.batch)
+    starts, steps = bank.starts[rows], step_count(len(rows), recipe.batch, epochs, max_steps)
     model = (keras_start(network(momentum)) if recipe.keras else network(momentum)).to(clips.device)
     train(
         model,
         reconstruction_loss,
         lambda rng: ([starts[batch]] for batch in shuffled(rng, len(starts), recipe.batch)),
-        min(steps, max_steps or steps),
+        steps,
         Adam(rate, eps=1e-7, keras=True) if recipe.keras else Adam(rate),
         prepare=lambda batch: [bank.take(batch).flatten(1)],
     )

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from bench import Amount, Clips, Count, System, log_mel, stage, windows
 from systems.parts.adam import Adam
 from systems.parts.classes import conditions
+from systems.parts.convolutions import fast_convolutions
 from systems.parts.mahalanobis import ConditionDistances, DomainScale
-from systems.parts.networks import fast_convolutions
-from systems.parts.samplers import shuffled, steps_per_epoch
+from systems.parts.samplers import shuffled, step_count
 from systems.parts.training import Batch, train
 
 FRAMES, BANDS, LATENT, TRAINING_HOP = 32, 128, 40, 8
@@ -64,7 +64,6 @@ def trained(
     model = Network(width, codes.shape[1]).to(clips.device)
     spread, model.centre = torch.std_mean(bank.frames, dim=0)
     model.spread = spread + 1e-3
-    steps = epochs * steps_per_epoch(len(bank), batch)
 
     def batches(rng: np.random.Generator) -> Iterator[Batch]:
         return ((bank.starts[some], bank.clip[some]) for some in shuffled(rng, len(bank), batch))
@@ -73,7 +72,7 @@ def trained(
         model,
         lambda model, *batch: model(*batch).square().mean(),
         batches,
-        min(steps, max_steps or steps),
+        step_count(len(bank), batch, epochs, max_steps),
         Adam(rate),
         prepare=lambda starts, rows: [bank.take(starts), codes[rows]],
         mixed_precision=True,

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from bench import Amount, Clips, Count, System, stage
 from systems.parts.adam import Adam
 from systems.parts.classes import identities
-from systems.parts.networks import MobileNet, folded, per_window
-from systems.parts.samplers import shuffled, steps_per_epoch, training_share
+from systems.parts.convolutions import folded
+from systems.parts.networks import MobileNet, per_window
+from systems.parts.samplers import shuffled, step_count, training_share
 from systems.parts.training import Batch, train
 
 FRAMES = 64
@@ -36,7 +37,7 @@ def trained(
     rows = training_share(len(bank)) if clips.table.section.nunique() > 1 else np.arange(len(bank))
     starts, labels = bank.starts[rows], classes[bank.clip[rows]]
     model = MobileNet(int(classes.max()) + 1, momentum).to(clips.device)
-    steps = epochs * steps_per_epoch(len(rows), batch)
+    steps = step_count(len(rows), batch, epochs, max_steps)
 
     def batches(rng: np.random.Generator) -> Iterator[Batch]:
         return ((starts[some], labels[some]) for some in shuffled(rng, len(rows), batch))
@@ -48,15 +49,7 @@ def trained(
         return [bank.take(starts), labels]
 
     adam = Adam(rate, eps=1e-7, keras=True)
-    train(
-        model,
-        loss,
-        batches,
-        min(steps, max_steps or steps),
-        adam,
-        prepare=prepare,
-        mixed_precision=True,
-    )
+    train(model, loss, batches, steps, adam, prepare=prepare, mixed_precision=True)
     return model.state_dict()
 
 

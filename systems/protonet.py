@@ -162,15 +162,7 @@ class ProtoNetReptile(ProtoNet):
     adapt: Literal["none", "prototypes", "fine-tune"] = "fine-tune"
     inner_steps: Count = 8
     step: Literal["outer", "inner"] = "outer"  # which kind `steps` counts
-    quick = {
-        "steps": 60,
-        "windows": 4,
-        "frames": 16,
-        "hop": 1,
-        "smoothing": 0.1,
-        "standardise": True,
-        "pooling": "embeddings",
-    }
+    quick = ProtoNet.quick | {"steps": 60}
 
     def recipe(self) -> Recipe:
         outer = self.steps if self.step == "outer" else max(1, self.steps // self.inner_steps)

@@ -13,7 +13,6 @@ from systems.parts.pooling import pool
 class SpectralKnn(EmbeddingSystem):
     """No training: the nearest normal spectrum, relative to how dense the normal ones are there.
 
-    Each range of bands finds its own neighbour, so noise in one does not hide a fault in another.
     The mean over time hears steady faults, and the maximum hears a single knock.
     """
 
@@ -21,7 +20,7 @@ class SpectralKnn(EmbeddingSystem):
     paper = "Local density: arXiv 2509.10951. Band-wise matching (AdaBEAM): arXiv 2603.13749"
     pooling: Literal["mean", "max", "mean+max", "deviation"] = "mean+max"
     scale: Literal["db", "magnitude"] = "db"  # magnitude: mel filters on |STFT|, no logarithm
-    parts: Literal[1, 2, 4, 8, 16] = 8  # ranges of the 128 mel bands that are matched separately
+    parts: Literal[1, 2, 4, 8, 16] = 1  # ranges of the 128 mel bands that are matched separately
     metric: Literal["cosine", "euclidean"] = "euclidean"
     density: Whole = 4
 

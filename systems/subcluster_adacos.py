@@ -14,7 +14,7 @@ from systems.parts.classes import conditions_or_synthetic
 from systems.parts.embedding import EmbeddingSystem
 from systems.parts.losses import SubClusterAdaCos
 from systems.parts.networks import in_batches
-from systems.parts.samplers import shuffled, steps_per_epoch
+from systems.parts.samplers import shuffled, step_count
 from systems.parts.training import Batch, train
 from systems.parts.two_branches import DIMS, SHORTEST, TwoBranches
 
@@ -74,8 +74,8 @@ class SubClusterAdaCosSystem(EmbeddingSystem):
         self.samples = max(
             SHORTEST, round((self.seconds or 0) * pool.rate) or int(pool.lengths().max())
         )
-        steps = self.epochs * steps_per_epoch(len(pool), self.batch)
-        recipe = (self.batch, min(steps, self.max_steps or steps), self.rate, self.mixup)
+        steps = step_count(len(pool), self.batch, self.epochs, self.max_steps)
+        recipe = (self.batch, steps, self.rate, self.mixup)
         self.network = TwoBranches(self.samples, pool.rate).to(self.device).eval()
         self.network.load_state_dict(trained(pool, classes, self.samples, *recipe))
 

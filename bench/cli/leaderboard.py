@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from bench.cli import options
+from bench.common.messages import note
 
 folder = click.option(
     "--dir", "folder", type=options.FOLDER, help="The boards' folder.  [default: leaderboards]"
@@ -45,3 +46,4 @@ def add(
     folder = folder or outer or DEFAULT
     click.echo("\n".join(map(str, add_runs(runs, folder, labels=labels))))
     write_boards(folder)
+    note(f"The boards are in {folder}: open {folder / 'index.html'}.")

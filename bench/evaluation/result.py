@@ -88,7 +88,9 @@ def measure(found: Found, scored: Scored, task: Task, domain: str | None = None)
     values: dict[Key, float] = {}
     others: dict[Key, float] = {}
     undefined = []
-    for s in scored.sections:
+    # One's own machine without any label is there to be ranked, and is no gap in the metrics.
+    labelled = [s for s in scored.sections if (s.labels != UNKNOWN).any()]
+    for s in labelled or scored.sections:
         values |= section_values(s, s.scores, wanted)
         others |= _other_values(s, task, domain)
         due = (t for t in wanted if Place(s.machine, s.section, t.normal) not in scored.missing)

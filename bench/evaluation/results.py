@@ -147,6 +147,7 @@ def evaluate(
         wanted = f"{some(machines)} of {task.name}" if machines else task.name
         raise BenchError(f"There are no score files for {wanted} in {some(roots)}. Check --task.")
     if task.custom:
+        _note_unlabelled(results)
         results = _against_all_machines(results, machines)
     if intervals:
         results = [with_draws(result, terms(task.rule, domain), draws) for result in results]
@@ -165,23 +166,26 @@ def _result(reader: Reader, found: Found, domain: str | None) -> Result | None:
         return None
     if scored.altered:
         note(f"{found.folder}: not as the run wrote them: {some(scored.altered, 3)}")
-    for section in scored.sections:
-        if unlabelled := np.count_nonzero(section.labels == UNKNOWN):
-            note(
-                f"{found.system}, {section.machine}: {unlabelled} recordings outside normal/ and "
-                "anomaly/ have no label and are left out of the metrics."
-            )
     return measure(found, scored, reader.task, domain)
+
+
+def _note_unlabelled(results: list[Result]) -> None:
+    counts = {s.machine: np.count_nonzero(s.labels == UNKNOWN) for r in results for s in r.sections}
+    if listed := [f"{count} of {machine}" for machine, count in counts.items() if count]:
+        note(
+            "Recordings outside normal/ and anomaly/ have no label and are left out of the"
+            f" metrics: {some(listed)}."
+        )
 
 
 def _against_all_machines(results: list[Result], asked: list[str]) -> list[Result]:
     """One's own task has no list of machines, so a result is partial if another has more."""
     everything = sorted({machine for result in results for machine in result.machines})
     for machine in asked:
-        choose("machine", machine, everything)
+        choose("machine", machine, sorted({s.machine for r in results for s in r.sections}))
 
     def marked(result: Result) -> Result:
-        known = {*result.machines, *(place.machine for place in result.missing)}
+        known = {s.machine for s in result.sections} | {p.machine for p in result.missing}
         if not (absent := [machine for machine in everything if machine not in known]):
             return result
         gaps = (*result.gaps, f"no scores for {', '.join(absent)}")

@@ -65,13 +65,13 @@ def _build(module: Module, node: ast.ClassDef) -> type[System] | None:
     body = {"__doc__": ast.get_docstring(node), "__module__": module.name, "__annotations__": hints}
     for line in node.body:
         try:
-            body |= _member(line, hints)
-        except (ValueError, NameError, TypeError):
+            body |= _member(line, hints, dict(zip(names, bases, strict=True)))
+        except (ValueError, NameError, TypeError, KeyError, AttributeError):
             raise NotLiteralError from None
     return type(node.name, tuple(filter(None, bases)), body)
 
 
-def _member(line: ast.stmt, hints: dict[str, Any]) -> dict[str, Any]:
+def _member(line: ast.stmt, hints: dict[str, Any], bases: dict[str, Any]) -> dict[str, Any]:
     if isinstance(line, ast.FunctionDef):
         return {line.name: lambda: None}
     if isinstance(line, ast.Expr | ast.Pass) or getattr(line, "value", ...) is None:
@@ -80,7 +80,16 @@ def _member(line: ast.stmt, hints: dict[str, Any]) -> dict[str, Any]:
         raise ValueError(line)
     if isinstance(line, ast.AnnAssign):
         hints[_targets(line)[0]] = eval(ast.unparse(line.annotation), dict(TYPE_NAMES))
-    return dict.fromkeys(_targets(line), ast.literal_eval(line.value))  # type: ignore[arg-type]
+    return dict.fromkeys(_targets(line), _value(line.value, bases))
+
+
+def _value(node: Any, bases: dict[str, Any]) -> Any:
+    """A literal, or a preset that extends a base's: `Base.quick | {...}`."""
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr):
+        return _value(node.left, bases) | _value(node.right, bases)
+    if isinstance(node, ast.Attribute):
+        return getattr(bases[ast.unparse(node.value)], node.attr)
+    return ast.literal_eval(node)
 
 
 def _targets(line: ast.stmt) -> list[str]:

@@ -113,7 +113,12 @@ def reached_from(namespace: dict[str, Any]) -> dict[str, Module]:
 def code_digest(modules: dict[str, Module]) -> str:
     """Of these modules and of the parts of the harness that have a say in scores."""
     texts = sorted(digest(module.text) for module in modules.values())
-    return digest([harness_digest(), texts, os.environ.get("DCASE_BENCH_FAST") == "0"])
+    return digest([harness_digest(), texts, plain_only()])
+
+
+def plain_only() -> bool:
+    """Whether the user has turned the fast paths off, which changes scores in their last bits."""
+    return os.environ.get("DCASE_BENCH_FAST") == "0"
 
 
 @cache

@@ -20,7 +20,7 @@ def pretrained(name: str) -> Path:
             f"The pretrained model {name!r} could not be had: it is no folder with config.json and"
             " *.safetensors, and the Hugging Face hub did not serve one. Check the name, or run"
             f" `hf download {name} --local-dir DIR` on a machine that is online and give DIR as"
-            " the setting's value."
+            " the setting's value. A model with pickled weights alone must be saved as safetensors."
         )
     return folder
 

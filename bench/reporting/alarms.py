@@ -24,7 +24,7 @@ def render_alarms(
         metrics = results.to_dict() if results else {"task": "custom", "results": []}
         tables = {"alarms": counts.to_dict("records"), "segments": segments.to_dict("records")}
         return json.dumps(metrics | {"false_alarm_rate": false_alarm_rate} | tables, indent=1)
-    parts = []
+    parts = [render(results, style)] if results else []  # first, so that the lists stay in sight
     for (_, rows), count in zip(lists, counts.itertuples(), strict=True):
         shown = rows.head(min(max(count.alarms, SHOWN[0]), SHOWN[1]))
         cells = [
@@ -39,7 +39,7 @@ def render_alarms(
         more = [f"The first {len(shown)}; --format csv lists all."] * (len(shown) < len(rows))
         table = rows_text(["Rank", "File", "Start", "Score", "Decision"], cells, style)
         parts += [remarks([summary, *more], style), table]
-    return "\n\n".join([*parts, *([render(results, style)] if results else [])])
+    return "\n\n".join(parts)
 
 
 def _clock(seconds: float) -> str:

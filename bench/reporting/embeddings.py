@@ -9,6 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from safetensors import safe_open
 
+from bench.evaluation.discovery import Place
+from bench.evaluation.labels import Labels
 from bench.evaluation.records import file_name, read_record
 from bench.reporting.plots import COLOURS, STYLE, save
 from bench.running.runs import Runs
@@ -29,9 +31,21 @@ def draw_embeddings(runs: Runs, folder: str | Path) -> list[Path]:
                 ] * record.simulated
                 title = f"{job} [{', '.join(marks)}]" if marks else str(job)
                 name = f"embeddings-{record.system}-{job.machine.name}-seed-{record.seed}"
-                figure = _figure(stored, job.machine.split("test"), title)
+                figure = _figure(stored, _labelled(runs, job.machine.split("test")), title)
                 paths += save(figure, Path(folder) / file_name(name))
     return paths
+
+
+def _labelled(runs: Runs, test: pd.DataFrame) -> pd.DataFrame:
+    """An eval task's names say nothing, so its labels come from the organisers' files."""
+    if not runs.labels:
+        return test
+    labels = Labels(runs.labels, runs.task)
+    clips = [
+        labels.clips(Place(machine, section, None))[Path(name).stem.lower()]
+        for machine, section, name in zip(test.machine, test.section, test.name, strict=True)
+    ]
+    return test.assign(label=[c.label for c in clips], domain=[c.domain for c in clips])
 
 
 def _figure(stored: Path, test: pd.DataFrame, title: str) -> Figure:

@@ -142,10 +142,9 @@ def render_overview(table: Overview, style: str = "table") -> str:
     header = ["System", "Seeds", *(column.title for column in table.columns), "Marks"]
     every = list(dict.fromkeys(column.results for column in table.columns))
     what = metric_title(table.metric) if table.metric else "Score"
-    best = "starred" if style == "table" else "in bold"
-    title = (
-        f"{what} (%) on {', '.join(r.task.name for r in every)}; the best among equals is {best}."
-    )
+    title = f"{what} (%) on {', '.join(r.task.name for r in every)}."
+    if any(record["best"] for record in table.records()):
+        title += f" The best among equals is {'starred' if style == 'table' else 'in bold'}."
     notes = [f"{results.task.name}: {results.rule}." for results in every]
     notes += signs([entry for results in every for entry in results.entries])
     for results in every:

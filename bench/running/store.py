@@ -9,6 +9,7 @@ from filelock import FileLock
 from bench.common.errors import BenchError
 from bench.common.files import digest, write
 from bench.evaluation.records import (
+    RECORD,
     MachineRecord,
     Record,
     altered_files,
@@ -29,11 +30,9 @@ def embeddings_file(machine: str) -> str:
 def why_run(job: Job, folder: Path | None = None) -> str | None:
     """Why the stored run will not do for this job; None if it will."""
     folder = folder or job.folder
-    try:
-        stored = read_record(folder)
-    except BenchError:
-        return "its record cannot be read"
-    if stored is None or job.machine.name not in stored.machines:
+    if (stored := _readable(folder)) is None:
+        return "its record cannot be read" if (folder / RECORD).is_file() else NEW
+    if job.machine.name not in stored.machines:
         return NEW
     entry, options = stored.machines[job.machine.name], job.options
     before, now = recipe(stored), recipe(job.record)

@@ -7,9 +7,6 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-import safetensors.numpy
 import torch
 from filelock import FileLock
 
@@ -27,6 +24,7 @@ from bench.plugin.context import Context, scope
 from bench.plugin.faults import blamed_on
 from bench.plugin.importing import late_imports
 from bench.running import hardware, status, store
+from bench.running.embeddings import embedding_files
 from bench.running.events import Event, Failed, Finished, Step
 from bench.running.left_out import calibrated
 from bench.running.plan import Job, inputs
@@ -107,7 +105,7 @@ def _compute(job: Job, context: Context) -> tuple[MachineRecord, dict[str, bytes
         else:
             train = train.assign(score=fitted.training_scores())
         seconds = time.monotonic() - started - ledger.in_stages + sum(ledger.stages.values())
-        embeddings = _embeddings(fitted, test) if options.embeddings else {}
+        embeddings = embedding_files(fitted, test) if options.embeddings else {}
     test, train = (table.rename(columns={"name": "clip"}) for table in (test, train))
     limit = threshold(train.score.to_numpy(), options.false_alarm_rate)
     to_files = segment_files if custom else run_files
@@ -143,22 +141,6 @@ def _check_unchanged(job: Job) -> None:
     }
     for what in filter(changed.get, changed):
         raise BenchError(f"{what} changed after the command was given. Give it again.")
-
-
-def _embeddings(fitted: Fitted, test: pd.DataFrame) -> dict[str, bytes]:
-    clips, order = fitted.blind(test)
-    arrays = {}
-    for title, (vectors, prototypes) in fitted.system.embedding_views(clips).items():
-        arrays[f"clips/{title}"] = _array(vectors)[np.argsort(order)]
-        if prototypes is not None:
-            arrays[f"prototypes/{title}"] = _array(prototypes)
-    titles = [name.removeprefix("clips/") for name in arrays if name.startswith("clips/")]
-    names = {"titles": "\n".join(titles)}
-    return {store.embeddings_file(fitted.job.machine.name): safetensors.numpy.save(arrays, names)}
-
-
-def _array(vectors: torch.Tensor) -> np.ndarray:
-    return torch.as_tensor(vectors).detach().flatten(1).float().cpu().contiguous().numpy()
 
 
 def _parameters(fitted: Fitted) -> int | None:

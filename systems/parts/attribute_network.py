@@ -10,8 +10,8 @@ from torch.nn.functional import adaptive_avg_pool1d, pad
 
 from bench import HOP, BenchError, Clips, clip_stage, log_mel
 from systems.parts.augmentation import mix
+from systems.parts.convolutions import fast_convolutions, through
 from systems.parts.encoders import Encoder
-from systems.parts.networks import fast_convolutions, through
 
 BANDS = 128
 MIXING_SITES = 3  # the input, and the outputs of the second and third stages

@@ -27,6 +27,8 @@ class Encoder:
         self.family = json.loads((folder / "config.json").read_bytes()).get("model_type")
         if self.family not in (known := (*_WAVEFORM_MODELS, _AST, "whisper")):
             raise BenchError(f"{folder} is a {self.family} model. Supported: {', '.join(known)}.")
+        if not (folder / "preprocessor_config.json").is_file():
+            raise BenchError(f"{folder} lacks preprocessor_config.json. Get the whole model.")
         self.config, self.device = AutoConfig.from_pretrained(folder), device
         depth = self.config.num_hidden_layers
         self.layer = depth if layer is None else layer

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -80,6 +80,8 @@ class _Model:
         self.vectors, self.rows = vectors.unique(dim=0, return_inverse=True)
         self.target = np.zeros(len(self.vectors), bool)
         self.target[self.rows.numpy()[target]] = True
+        if len(self.vectors) < 4:  # too few for the folds of `left_out` to fit any other model
+            settings = replace(settings, inlier="knn")
         self.settings = settings
         self.score = _scorer(_references(self.vectors, self.target, settings), settings)
 
@@ -98,7 +100,7 @@ class _Model:
 
 def _scorer(references: References, settings: Inliers) -> Callable[[Tensor], Tensor]:
     points, cosine = references.vectors.numpy(), settings.metric == "cosine"
-    if settings.inlier == "knn" or len(points) < 3:
+    if settings.inlier == "knn":
         return Neighbours(references, settings.neighbours or 1, settings.density, cosine)
     from sklearn.mixture import GaussianMixture
     from sklearn.neighbors import LocalOutlierFactor

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from bench import Clips
+from systems.parts.convolutions import folded
 from systems.parts.losses import prototype_logits, surprise
-from systems.parts.networks import folded, per_window
+from systems.parts.networks import per_window
 
 HOP = 8  # frames between the windows that are scored
 

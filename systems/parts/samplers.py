@@ -29,6 +29,12 @@ def steps_per_epoch(count: int, size: int) -> int:
     return max(1, count // size + (count % size > 1))
 
 
+def step_count(count: int, size: int, epochs: int, most: int | None = None) -> int:
+    """The batches in that many epochs, or `most` if that is fewer."""
+    steps = epochs * steps_per_epoch(count, size)
+    return min(steps, most or steps)
+
+
 def with_quotas(
     rng: np.random.Generator, size: int, rest: np.ndarray, *quotas: tuple[np.ndarray, int]
 ) -> Iterator[np.ndarray]:

@@ -1,7 +1,6 @@
 """One optimisation step, made fast: compiled in long runs, and a CUDA graph on a GPU."""
 
 import ctypes
-import os
 import platform
 import warnings
 from collections import Counter
@@ -13,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bench import BenchError, note, random_state
+from bench import BenchError, note, plain_only, random_state
 from systems.parts.adam import Optimiser
 from systems.parts.compiling import Gradients, Loss, compiled_gradients, gradients
 
@@ -23,10 +22,6 @@ Prepare = Callable[..., Sequence[Tensor]]
 # of steps and not by the clock, so that a run always takes the same numeric path.
 COMPILE_FROM = 20_000
 WARM_UP = 3  # plain steps on each shape of batch before it is captured
-
-
-def plain_only() -> bool:
-    return os.environ.get("DCASE_BENCH_FAST") == "0"
 
 
 def precision(device: torch.device, mixed: bool) -> str:
@@ -53,7 +48,7 @@ class Step:
         self.device = optimiser.weights.device
         arithmetic = precision(self.device, mixed_precision)
         self.bfloat16, self.graphed = arithmetic == "bfloat16", arithmetic != "float32"
-        self.to_compile = usual if steps >= COMPILE_FROM and not plain_only() else None
+        self.to_compile = usual if _worth_compiling(model, steps, self.device) else None
         self.compiled: dict[Any, Gradients] = {}
         self.graphs: dict[Any, tuple[torch.cuda.CUDAGraph, list[Tensor]]] = {}
         self.seen = Counter[Any]()
@@ -113,6 +108,12 @@ class Step:
                     f"The training step could not be recorded as a CUDA graph ({error}). Set"
                     " DCASE_BENCH_FAST=0 to train without."
                 ) from error
+
+
+def _worth_compiling(model: nn.Module, steps: int, device: torch.device) -> bool:
+    """A CPU spends a convolutional network's step inside oneDNN, compiled or not."""
+    convolutional = any(isinstance(layer, nn.Conv2d) for layer in model.modules())
+    return steps >= COMPILE_FROM and not (plain_only() or (convolutional and device.type == "cpu"))
 
 
 def shape_of(batch: Sequence[Any]) -> tuple:

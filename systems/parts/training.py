@@ -9,17 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bench import BenchError, Checkpoint, progress, record_precision
+from bench import BenchError, Checkpoint, plain_only, progress, record_precision
 from systems.parts.adam import Adam, Optimiser
 from systems.parts.compiling import Loss
 from systems.parts.stacking import Stack, is_small
-from systems.parts.steps import Prepare, Step, fast_hardware, plain_only, precision, shape_of
+from systems.parts.steps import Prepare, Step, fast_hardware, precision, shape_of
 
 Batch = Sequence[Any]  # arrays or tensors
 Batches = Callable[[np.random.Generator], Iterable[Batch]]
 
 FLUSH_EVERY = 256
-MOST_STACKED = 40
 LOOK_AHEAD = 4000  # batches: enough to see where an epoch ends in a short one
 
 
@@ -116,8 +115,8 @@ def _train_together(work: list[tuple[Loop, Checkpoint]]) -> None:
             (loop, checkpoint)
         )
     for members in kinds.values():
-        for first in range(0, len(members) - 1, MOST_STACKED):
-            _train_stack(*zip(*members[first : first + MOST_STACKED], strict=True))
+        if len(members) > 1:
+            _train_stack(*zip(*members, strict=True))
 
 
 def _train_stack(loops: Sequence[Loop], checkpoints: Sequence[Checkpoint]) -> None:

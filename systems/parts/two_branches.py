@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from bench import HOP, power_spectrogram
-from systems.parts.networks import fast_convolutions
+from systems.parts.convolutions import fast_convolutions
 
 DIMS = 128  # of each branch's output
 SHORTEST = 70_400  # samples that the spectrum's three convolutions need

@@ -1,5 +1,7 @@
 """`--task custom`: one's own recordings."""
 
+import shutil
+
 import numpy as np
 import pytest
 import soundfile
@@ -52,6 +54,17 @@ def test_labels_from_folders_and_any_audio_format(run, plant):
         record(plant / f"test/anomaly/é {number}.{form[3]}", 12, 30 + number, 11, form)
     result = run("spectral-knn", task="custom", data=plant).json["results"][0]
     assert {row["metric"]: row["value"] for row in result["rows"]} == {"auc": 1, "pauc": 1}
+
+
+def test_a_machine_that_is_only_ranked_leaves_the_others_metrics_whole(run, plant):
+    record(plant / "test/normal/a.wav", 10, 20)
+    record(plant / "test/anomaly/b.wav", 10, 21, knock_at=3)
+    shutil.copytree(plant / "train", plant.parent / "mill/train")
+    record(plant.parent / "mill/test/c.wav", 10, 22)
+    done = run("spectral-knn", "spectral-knn:density=0", task="custom", data=plant.parent)
+    assert [(r["score"], r["complete"]) for r in done.json["results"]] == [(1, True)] * 2
+    assert {count["machine"] for count in done.json["alarms"]} == {"mill", plant.name}
+    assert done.stderr.count("no label") == 1
 
 
 def test_the_threshold_comes_from_recordings_that_were_left_out(run, plant, tmp_path):

@@ -137,3 +137,16 @@ def test_plots_include_the_embeddings(run, tmp_path):
     run("spectral-knn", tmp_path / "centroid.py", "--machine", "fan", "--plots", tmp_path / "plots")
     drawn = [path.name for path in (tmp_path / "plots").glob("embeddings*.png")]
     assert drawn == ["embeddings-spectral-knn-fan-seed-0.png"]
+
+
+def test_an_eval_tasks_embeddings_are_drawn_with_its_labels(tmp_path, monkeypatch):
+    from bench import run, simulate
+    from bench.reporting import embeddings
+
+    data = simulate(tmp_path, "2023-eval", machines=["grinder"], train_clips=6, test_clips=3)
+    runs = run("spectral-knn", "2023-eval", data, out=tmp_path / "runs", embeddings=True)
+    figures = []
+    monkeypatch.setattr(embeddings, "save", lambda figure, path: figures.append(figure) or [])
+    embeddings.draw_embeddings(runs, tmp_path)
+    drawn = {dots.get_label(): len(dots.get_offsets()) for dots in figures[0].axes[0].collections}
+    assert drawn == dict.fromkeys(["source", "source anomalous", "target", "target anomalous"], 3)

@@ -146,3 +146,12 @@ def test_the_labels_are_mixed_like_the_clips():
         -(0.75 * np.log(0.8) + 0.25 * np.log(0.2) + 0.25 * np.log(0.4) + 0.75 * np.log(0.6)) / 2
     )
     assert loss.item() == pytest.approx(expected)
+
+
+def test_the_triplet_loss_is_mixed_over_both_clips_labels():
+    model = {"network": lambda rows, *mixing: rows, "heads": torch.nn.Identity()}
+    points, classes = torch.tensor([[0.0], [1], [5]]), torch.tensor([0, 0, 1])
+    batch = (points, points.sigmoid(), classes, torch.tensor([2, 0, 1]), torch.tensor([0.75]))
+    term = mixed_loss(model, *batch, triplet=2) - mixed_loss(model, *batch, triplet=0)
+    own, partners = np.logaddexp(0, [[1 - 5, 1 - 4], [4 - 1, 4 - 5]]).mean(axis=1)
+    assert term.item() == pytest.approx(2 * (0.75 * own + 0.25 * partners), rel=1e-5)

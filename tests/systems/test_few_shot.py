@@ -7,10 +7,12 @@ import torch
 from torch import nn
 
 from bench.data.names import parse_attributes
+from systems.parts import few_shot
 from systems.parts.classes import SYNTHETIC_NOTE, identities
+from systems.parts.convolutions import folded
 from systems.parts.few_shot import Recipe, Reptile, episode_loss, fine_tuned, meta_trained
 from systems.parts.losses import prototype_logits
-from systems.parts.networks import MobileNet, folded
+from systems.parts.networks import MobileNet, in_batches
 
 RECIPE = Recipe(episodes=3, ways=2, shots=1, queries=1, windows=2, frames=64, hop=8, rate=0.001)
 CLASSES = np.array([0, 0, 1, 1])
@@ -62,6 +64,19 @@ def test_fine_tuning_fits_the_shots_and_leaves_the_meta_trained_weights(clips_of
     torch.testing.assert_close(state, before, atol=0, rtol=0)
     assert not torch.equal(tuned["stem.weight"], state["stem.weight"])
     assert torch.equal(tuned["blocks.0.running_mean"], state["blocks.0.running_mean"])
+
+
+def test_half_the_outliers_are_other_machines_and_only_the_rest_are_warped(clips_of, monkeypatch):
+    seen = []
+    monkeypatch.setattr(few_shot, "warp_frequencies", lambda *both: seen.append(both) or both[0])
+    monkeypatch.setattr(few_shot, "CALIBRATION_EPISODES", 1)
+    recipe = replace(RECIPE, episodes=1, outliers=6, outlier_weight=0.2, warp=0.2)
+    meta_trained(clips_of(noise(4)), [CLASSES], clips_of(noise(2) / 1e4), recipe)
+    windows, factors = seen[0]
+    foreign = windows.mean(dim=(1, 2)) < -60  # they are 80 dB quieter
+    assert (foreign.sum(), len(foreign)) == (3 * recipe.windows, 6 * recipe.windows)
+    assert (factors[foreign] == 1).all()
+    assert ((factors[~foreign] - 1).abs() - 0.15).abs().max() <= 0.05
 
 
 def test_2021_scores_each_domain_against_its_own_sections_prototypes(system, clips_of):
@@ -116,7 +131,8 @@ def test_mobilenet_is_kerass_network_mirrored_and_folds_exactly():
     keras.load_state_dict(dict(zip(keras.state_dict(), mirrored, strict=True)))
     expected = keras.eval()(windows[:, None].expand(-1, 3, -1, -1))
     for network in (ours.eval(), folded(ours)):
-        torch.testing.assert_close(network(windows), expected, atol=1e-3, rtol=1e-3)
+        for found in (network(windows), in_batches(network, windows, size=3)):
+            torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -69,6 +69,25 @@ def test_per_domain_takes_the_lower_standardised_score():
     np.testing.assert_allclose(scores(per_domain=True), np.min(expected, axis=0))
 
 
+@pytest.mark.parametrize("inlier", ["lof", "gmm"])
+def test_three_target_shots_are_scored_on_the_scale_of_their_training_scores(inlier):
+    shots = TRAIN[100:103]
+    usual = np.sort(cdist(shots, shots), axis=1)[:, 1]
+    expected = (cdist(TRAIN[103:], shots).min(axis=1) - usual.mean()) / usual.std(ddof=1)
+    how = {"train": TRAIN[:103], "target": TARGET[:103], "inlier": inlier, "per_domain": True}
+    assert (scores(TRAIN[103:], **how) <= expected + 1e-9).all()
+
+
+def test_a_gmm_of_two_distant_clusters_is_their_two_gaussians():
+    train = np.concatenate([TRAIN[:50], TRAIN[50:100] + 40])
+    halves = [
+        multivariate_normal(h.mean(axis=0), np.cov(h.T, bias=True)) for h in np.split(train, 2)
+    ]
+    expected = -np.logaddexp(*(half.logpdf(TEST) + np.log(0.5) for half in halves))
+    found = scores(train=train, target=TARGET[:100], inlier="gmm")
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+
+
 def test_smote_adds_points_between_near_target_clips():
     found = inliers._references(
         torch.tensor(TRAIN), TARGET, Inliers(metric="euclidean", balance="smote")

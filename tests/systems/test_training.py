@@ -10,7 +10,7 @@ from bench.running.plan import Options, plan
 from systems import autoencoder
 from systems.parts import steps
 from systems.parts.adam import Adam, one_cycle
-from systems.parts.networks import fast_convolutions, through
+from systems.parts.convolutions import fast_convolutions, through
 from systems.parts.training import train
 
 DATA = torch.randn(6, 8, 2, 5, 5, generator=torch.Generator().manual_seed(0))
