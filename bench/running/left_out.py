@@ -14,12 +14,13 @@ import pandas as pd
 
 from bench.common.errors import BenchError
 from bench.common.messages import note
+from bench.data.audio import Excerpt
 from bench.running.plan import Job
 from bench.running.scoring import fit
 
 FOLDS = 5
 ENOUGH = 200  # left-out segments: no further folds are run once this many have a score
-FEW = 30
+FEW = 30  # recordings
 
 
 class Handicap(NamedTuple):
@@ -57,11 +58,24 @@ def calibrated(job: Job, test: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame
     return left_out, test.assign(score=scores)
 
 
+def cautious_rate(false_alarm_rate: float, left_out: pd.DataFrame) -> float:
+    """The rate to set the threshold at, so that new recordings alarm at the rate that was asked.
+
+    A spread that is measured on few recordings may be too small: Student's prediction limit.
+    """
+    from scipy.special import ndtr, stdtrit
+
+    count = max(left_out.name.nunique(), FOLDS)  # a lone recording is left out in that many pieces
+    limit = stdtrit(count - 1, false_alarm_rate) * np.sqrt(1 + 1 / count)
+    return float(max(ndtr(limit), false_alarm_rate / 1e4))
+
+
 def _warn(job: Job, left_out: pd.DataFrame, handicaps: list[Handicap]) -> None:
-    if len(left_out) < FEW or left_out.name.nunique() == 1:
+    if (count := left_out.name.nunique()) < FEW:
         note(
-            f"{job.machine.name}: the threshold rests on {len(left_out)} segments of"
-            f" {left_out.name.nunique()} recordings. Trust the ranking more than the decisions."
+            f"{job.machine.name}: the threshold rests on {count} recordings. If recordings differ"
+            f" from each other, a normal one has 1 chance in {count + 1} of being odder than all of"
+            " them. Trust the ranking more than the decisions."
         )
     if lower := sorted({handicap.rate for handicap in handicaps if handicap.rate}):
         note(
@@ -100,10 +114,11 @@ def _folds(job: Job, train: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, pd.Dat
 
 
 def _with(handicap: Handicap, rows: pd.DataFrame) -> pd.DataFrame:
-    cut = [
-        replace(
-            e, stop=e.start + max(1, round(handicap.share * (e.stop - e.start))), via=handicap.rate
-        )
-        for e in rows.excerpt
-    ]
-    return rows.assign(excerpt=cut)
+    """The segments under that handicap: each cut into as many short ones as it holds."""
+
+    def pieces(whole: Excerpt) -> list[Excerpt]:
+        length = max(1, round(handicap.share * (whole.stop - whole.start)))
+        starts = range(whole.start, whole.stop - length + 1, length)[: max(1, ENOUGH // len(rows))]
+        return [replace(whole, start=at, stop=at + length, via=handicap.rate) for at in starts]
+
+    return rows.assign(excerpt=rows.excerpt.map(pieces)).explode("excerpt")

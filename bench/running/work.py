@@ -26,7 +26,7 @@ from bench.plugin.importing import late_imports
 from bench.running import hardware, status, store
 from bench.running.embeddings import embedding_files
 from bench.running.events import Event, Failed, Finished, Step
-from bench.running.left_out import calibrated
+from bench.running.left_out import calibrated, cautious_rate
 from bench.running.plan import Job, inputs
 from bench.running.scoring import Fitted, fit
 
@@ -99,15 +99,16 @@ def _compute(job: Job, context: Context) -> tuple[MachineRecord, dict[str, bytes
     with scope(context, job.key) as ledger, late_imports() as imports:
         fitted = fit(job)
         test = test.assign(score=fitted.scores(test))
-        custom = machine.task.custom
+        custom, rate = machine.task.custom, options.false_alarm_rate
         if custom:
             train, test = calibrated(job, test)
+            rate = cautious_rate(rate, train)
         else:
             train = train.assign(score=fitted.training_scores())
         seconds = time.monotonic() - started - ledger.in_stages + sum(ledger.stages.values())
         embeddings = embedding_files(fitted, test) if options.embeddings else {}
     test, train = (table.rename(columns={"name": "clip"}) for table in (test, train))
-    limit = threshold(train.score.to_numpy(), options.false_alarm_rate)
+    limit = threshold(train.score.to_numpy(), rate)
     to_files = segment_files if custom else run_files
     texts = to_files(machine.task, machine.name, test, train, limit)
     entry = MachineRecord(

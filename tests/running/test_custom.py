@@ -3,15 +3,18 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.signal import resample_poly
+from scipy.stats import norm
 
 from bench import BenchError
 from bench.data import custom
 from bench.data.audio import Excerpt
+from bench.running.left_out import cautious_rate
 from tests.plugins import centroid
 
 FORMS = [(16000, 1, "PCM_16", "wav"), (44100, 2, "PCM_24", "flac"), (48000, 3, "FLOAT", "WAV")]
@@ -78,6 +81,15 @@ def test_the_threshold_comes_from_recordings_that_were_left_out(run, plant, tmp_
     result = run(centroid(tmp_path, body=body), "--segment", "1", task="custom", data=plant).json
     assert result["alarms"][0]["segments"] == 200
     assert result["alarms"][0]["alarms"] <= 8  # 2 expected
+
+
+def test_a_threshold_from_few_recordings_keeps_the_false_alarm_rate():
+    scores = np.random.default_rng(0).normal(size=(200_000, 13))
+    known, new = scores[:, :12], scores[:, 12]
+    deviations = (new - known.mean(axis=1)) / known.std(axis=1, ddof=1)
+    rate = cautious_rate(0.01, pd.DataFrame({"name": np.arange(12).repeat(3)}))
+    assert (deviations > norm.isf(0.01)).mean() > 0.02
+    assert (deviations > norm.isf(rate)).mean() == pytest.approx(0.01, abs=0.001)
 
 
 def test_new_test_clips_need_no_training(run, plant, cache):
