@@ -66,7 +66,14 @@ def split_assignments(text: str) -> dict[str, str]:
     pairs = [part.partition("=") for part in re.split(r",(?=\s*[\w-]+\s*=)", text)]
     if not all(key.strip() and sign for key, sign, _ in pairs):
         raise BenchError(f"Write a setting as KEY=VALUE, not {text!r}.")
-    return {key.strip(): value for key, _, value in pairs}
+    keys = [key.strip() for key, _, _ in pairs]
+    for key in keys:
+        if keys.count(key) > 1:
+            raise BenchError(
+                f"The setting {key} is given twice. To compare values, name a variant for each:"
+                f" SYSTEM:{key}=A SYSTEM:{key}=B."
+            )
+    return dict(zip(keys, (value for _, _, value in pairs), strict=True))
 
 
 def setting_name(given: str, known: list[str], owner: str) -> str:

@@ -26,6 +26,8 @@ def refused(result, *words):
         (["ae-mse:epoch=3", "spectral-knn"], "Did you mean 'epochs'"),
         (["ae-mse", "--set", "epochs=many"], "epochs takes a whole number"),
         (["ae-mse", "--set", "epochs"], "KEY=VALUE"),
+        (["ae-mse", "--set", "epochs=1", "--set", "epochs=2"], "epochs is given twice"),
+        (["ae-mse:epochs=1,epochs=2"], "epochs is given twice"),
         (["ae-mse", "--preset", "fast"], "Unknown preset"),
         (["ae-mse", "--seeds", "a,b"], "--seeds"),
         (["ae-mse", "--seeds", "0-99999999999"], "--seeds"),
