@@ -4,7 +4,6 @@ from typing import Any
 import click
 
 from bench.cli import options
-from bench.cli.evaluate import domain, partial
 
 
 @click.command("compare", short_help="Differences between systems, with paired intervals.")
@@ -12,8 +11,8 @@ from bench.cli.evaluate import domain, partial
 @options.task
 @options.labels
 @options.machines
-@partial
-@domain
+@options.partial
+@options.domain
 @options.table_format
 def command(folders: tuple[Path, ...], style: str, **how: Any) -> None:
     """Each system against the first, overall and per machine, with paired 95% intervals."""

@@ -6,12 +6,10 @@ import click
 from bench.cli import options
 from bench.common.messages import note
 
-own_task = click.option("--task", metavar="TASK", help="By default, the one that the runs are on.")
-
 
 @click.command("ensemble", short_help="Combine stored runs into one.")
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=options.FOLDER)
-@own_task
+@options.own_task
 @click.option(
     "--weights",
     default="equal",

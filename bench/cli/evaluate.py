@@ -6,22 +6,15 @@ import click
 from bench.cli import options
 from bench.common.messages import note
 
-partial = click.option("--partial", is_flag=True, help="Accept score files that lack clips.")
-domain = click.option(
-    "--domain",
-    type=click.Choice(["source", "target"], case_sensitive=False),
-    help="Score this domain alone, which is not the official score.",
-)
-
 
 @click.command("evaluate", short_help="Official metrics for folders of score files.")
 @click.argument("folders", metavar="DIR...", nargs=-1, required=True, type=options.FOLDER)
 @options.task
 @options.labels
 @options.machines
-@partial
+@options.partial
 @click.option("--intervals", is_flag=True, help="Add a 95% bootstrap interval to each score.")
-@domain
+@options.domain
 @options.plots
 @options.table_format
 def command(folders: tuple[Path, ...], plots: Path | None, style: str, **how: Any) -> None:
@@ -34,4 +27,4 @@ def command(folders: tuple[Path, ...], plots: Path | None, style: str, **how: An
     if plots:
         from bench.reporting.plots import draw
 
-        note(f"Wrote {len(draw(results, plots))} pictures to {plots}")
+        note(f"Wrote {len(draw(results, plots))} picture files to {plots}")

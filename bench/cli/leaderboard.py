@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -40,10 +41,14 @@ def add(
     outer: Path | None, runs: tuple[Path, ...], folder: Path | None, labels: Path | None
 ) -> None:
     """File the runs at or under each RUN, and regenerate the boards."""
+    click.echo("\n".join(map(str, file_runs(runs, folder or outer or DEFAULT, labels))))
+
+
+def file_runs(runs: Sequence[Path], folder: Path, labels: Path | None) -> list[Path]:
     from bench.reporting.boards.filing import add_runs
     from bench.reporting.boards.pages import write_boards
 
-    folder = folder or outer or DEFAULT
-    click.echo("\n".join(map(str, add_runs(runs, folder, labels=labels))))
+    filed = add_runs(runs, folder, labels=labels)
     write_boards(folder)
     note(f"The boards are in {folder}: open {folder / 'index.html'}.")
+    return filed

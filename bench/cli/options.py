@@ -9,11 +9,18 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
 task = click.option(
     "--task", required=True, metavar="TASK", help="Such as 2023-dev; `tasks` lists them."
 )
+own_task = click.option("--task", metavar="TASK", help="By default, the one that the runs are on.")
 machines = click.option(
     "--machine", "machines", multiple=True, metavar="NAME", help="Only this machine (repeatable)."
 )
 labels = click.option(
     "--labels", type=FOLDER, help="For eval tasks: the ground_truth_* folders, or their parent."
+)
+partial = click.option("--partial", is_flag=True, help="Accept score files that lack clips.")
+domain = click.option(
+    "--domain",
+    type=click.Choice(["source", "target"], case_sensitive=False),
+    help="Score this domain alone, which is not the official score.",
 )
 plots = click.option("--plots", type=FOLDER, help="Also draw pictures into this folder.")
 table_format = click.option(

@@ -47,6 +47,7 @@ def seed_list(context: click.Context, option: click.Parameter, text: str) -> lis
 @click.option("--slurm-option", multiple=True, metavar="KEY=VALUE", help="For sbatch (repeatable).")
 @click.option("--slurm-setup", multiple=True, metavar="LINE", help="Run first in each job.")
 @click.option("--wait", is_flag=True, help="With --slurm: wait, then print the table.")
+@click.option("--board", type=options.FOLDER, help="Also file the runs on the boards there.")
 @options.plots
 @options.table_format
 def command(
@@ -54,12 +55,13 @@ def command(
     slurm_option: tuple[str, ...],
     slurm_setup: tuple[str, ...],
     wait: bool,
+    board: Path | None,
     plots: Path | None,
     style: str,
     **how: Any,
 ) -> None:
     """Train, score and evaluate each SYSTEM: a name or a Python file, with settings of its own if
-    you like (mine.py:mixup=0,k=4). Runs that are already stored are reused."""
+    you like (mine.py:mixup=0,k=4), or `all`. Runs that are already stored are reused."""
     from bench.running.runs import RunsFailedError, run
     from bench.running.slurm import Slurm
 
@@ -80,6 +82,10 @@ def command(
     show(runs, style)
     names = dict.fromkeys(folder.parent.name for folder in runs.folders)
     note(f"Stored in {how['out'] / runs.task.name}: {some(names)}")
+    if board:
+        from bench.cli.leaderboard import file_runs
+
+        file_runs(runs.folders, board, runs.labels)
     if plots:
         from bench.reporting.embeddings import draw_embeddings
         from bench.reporting.plots import draw
@@ -87,7 +93,7 @@ def command(
         pictures = draw_embeddings(runs, plots) + (
             draw(runs.results, plots) if runs.results else []
         )
-        note(f"Wrote {len(pictures)} pictures to {plots}")
+        note(f"Wrote {len(pictures)} picture files to {plots}")
     return None
 
 

@@ -4,7 +4,6 @@ from typing import Any
 import click
 
 from bench.cli import options
-from bench.cli.evaluate import domain, partial
 
 
 @click.command("table", short_help="Stored runs as one table across tasks and seeds.")
@@ -19,8 +18,8 @@ from bench.cli.evaluate import domain, partial
 @click.option(
     "--labels", multiple=True, type=options.FOLDER, help="An eval task's labels (repeatable)."
 )
-@partial
-@domain
+@options.partial
+@options.domain
 @options.table_format
 def command(out: tuple[Path, ...], style: str, **how: Any) -> None:
     """A paper's main table: a row per system, mean ± deviation over seeds, the best in bold."""

@@ -53,7 +53,9 @@ def discover(folders: Folders, task: Task | None = None) -> list[Found]:
     found: dict[Path, Found] = {}
     for root in as_paths(folders):
         if not root.is_dir():
-            raise BenchError(f"{root} is not a folder. Give the one that holds the score files.")
+            quick = Path(f"{root}@quick")
+            way = f"Did you mean {quick}?" if quick.is_dir() else "Give the one with the scores."
+            raise BenchError(f"{root} is not a folder. {way}")
         here = [_named(folder, root) for folder in _walk(root, set())]
         if not here:
             raise BenchError(

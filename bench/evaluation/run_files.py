@@ -1,7 +1,5 @@
 """One machine's scores as the files of a run's folder, with the threshold behind its decisions."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 
@@ -10,17 +8,21 @@ from bench.evaluation.records import score_file, training_file
 
 
 def threshold(training_scores: np.ndarray, false_alarm_rate: float) -> float:
-    """The quantile of a three-parameter gamma fit that the 2021 baselines use."""
+    """The quantile of a three-parameter gamma fit, as in the 2021 baselines.
+
+    They leave all three to a local search, which on real scores can end with the threshold under
+    the median. Here the shape and scale are exact for each location, and the likeliest one counts.
+    """
     from scipy.stats import gamma
 
-    centre, spread = training_scores.mean(), training_scores.std()
+    lowest, spread = training_scores.min(), training_scores.std()
     if np.ptp(training_scores) == 0:
-        return float(training_scores[0])
-    # The fit has a free location and scale, so standardising changes nothing but the optimiser's
-    # footing: on raw scores near 1e-9 or 1e9 it stops far from the optimum.
-    with warnings.catch_warnings(action="ignore"):
-        fitted = gamma.fit((training_scores - centre) / spread)
-    return float(centre + spread * gamma.ppf(1 - false_alarm_rate, *fitted))
+        return float(lowest)
+    values = (training_scores - lowest) / spread
+    # The likelihood has no bound as the location nears the lowest score, so it keeps a distance.
+    fits = [gamma.fit(values, floc=-gap) for gap in np.geomspace(1 / len(values), 100, 200)]
+    best = min(fits, key=lambda fitted: gamma.nnlf(fitted, values))
+    return float(lowest + spread * gamma.isf(false_alarm_rate, *best))
 
 
 def run_files(

@@ -129,6 +129,7 @@ def harness_digest() -> str:
         "plugin/clips.py",
         "running/scoring.py",
         "running/left_out.py",
+        "evaluation/run_files.py",
     )
     return digest([digest(f.read_bytes()) for part in parts for f in sorted(HARNESS.glob(part))])
 

@@ -1,5 +1,6 @@
 """t-SNE of the test clips' embeddings, a panel for each view that a system offers."""
 
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from bench.running.runs import Runs
 from bench.running.store import embeddings_file
 
 MOST_POINTS = 3000
+MARKERS = {(False, False): "o", (False, True): "x", (True, False): "^", (True, True): "+"}
 
 
 def draw_embeddings(runs: Runs, folder: str | Path) -> list[Path]:
@@ -73,15 +75,17 @@ def _panel(axes: Axes, vectors: np.ndarray, prototypes: np.ndarray, test: pd.Dat
         start = "pca" if both.shape[1] > 1 else "random"
         tsne = TSNE(perplexity=min(30, (len(both) - 1) / 2), init=start, random_state=0)
         points = tsne.fit_transform(both)
-    domain = test.domain.fillna("")
-    groups = (test.section + " " + domain if test.section.nunique() > 1 else domain).to_numpy()
-    anomalous = (test.label == 1).to_numpy()
-    for group, colour in zip(np.unique(groups), COLOURS, strict=False):
-        for flag, marker, word in ((False, "o", ""), (True, "x", "anomalous")):
-            if (chosen := (groups == group) & (anomalous == flag)).any():
-                label = f"{group} {word}".strip() or "clips"
-                x, y = points[: len(test)][chosen].T
-                axes.scatter(x, y, 10, colour, marker=marker, linewidths=0.7 * flag, label=label)
+    domain, anomalous = test.domain.fillna("").to_numpy(), (test.label == 1).to_numpy()
+    section = test.section.to_numpy() if test.section.nunique() > 1 else np.full(len(test), "")
+    hues = section if section[0] else domain
+    colours = dict(zip(np.unique(hues), cycle(COLOURS), strict=False))
+    for part, side, flag in sorted(set(zip(section, domain, anomalous, strict=True))):
+        x, y = points[: len(test)][(section == part) & (domain == side) & (anomalous == flag)].T
+        label = " ".join(filter(None, (part, side, "anomalous" if flag else ""))) or "clips"
+        marker = MARKERS[side == "target", bool(flag)]
+        axes.scatter(x, y, 14, colours[part or side], marker=marker, lw=0.7 * flag, label=label)
     if len(prototypes):
         x, y = points[len(test) :].T
         axes.scatter(x, y, 90, "gold", marker="*", edgecolors="k", lw=0.5, label="prototype")
+        for number, point in enumerate(zip(x, y, strict=True), 1):
+            axes.annotate(str(number), point, (4, 4), textcoords="offset points")

@@ -17,7 +17,6 @@ from bench.reporting.formats import (
     remarks,
     rows_text,
 )
-from bench.reporting.formats import frame_text as frame_text
 
 _METRICS = {"auc": "AUC", "pauc": "pAUC", "precision": "Precision", "recall": "Recall", "f1": "F1"}
 _DECISIONS = ("precision", "recall", "f1")

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from bench.common.errors import BenchError, choose
-from bench.plugin.registry import Plugin, find
+from bench.plugin.registry import Plugin, built_in, find
 from bench.plugin.settings import as_text, setting_name, split_assignments
 from bench.plugin.system import System
 
 Named = str | Path | type[System]
+ALL = "all"  # every built-in system that is not named beside it
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,12 @@ class Variant:
 def variants(systems: Sequence[Named], shared: Mapping[str, Any], preset: str) -> list[Variant]:
     """`shared` settings go to every system that has them; a system's own come before them."""
     preset = choose("preset", preset, ["paper", "quick"])
-    named = [(plugin, own) for name, own in map(_split, systems) for plugin in find(name)]
+    named = [(p, own) for name, own in map(_split, systems) if name != ALL for p in find(name)]
+    for own in (own for name, own in map(_split, systems) if name == ALL):
+        if own:
+            raise BenchError(f"`{ALL}` takes no settings of its own. Give them with --set.")
+        taken = {plugin.name for plugin, _ in named}
+        named += [(plugin, {}) for name, plugin in built_in().items() if name not in taken]
     known = list(dict.fromkeys(name for plugin, _ in named for name in plugin.settings))
     owners = " or ".join(dict.fromkeys(plugin.name for plugin, _ in named))
     shared = {setting_name(name, known, owners): value for name, value in shared.items()}

@@ -1,5 +1,8 @@
 """Timings, never tests. `times` is 1 for a usual size and 10 for ten times that."""
 
+import ctypes
+import gc
+import platform
 import subprocess
 import sys
 import threading
@@ -24,6 +27,9 @@ def measure(benchmark, request):
     """Times a function, and records the peak memory of this process or of those that it starts."""
 
     def timed(function, rounds=3, started=False, **how):
+        if platform.libc_ver()[0] == "glibc":  # or what earlier benchmarks freed would count
+            gc.collect()
+            ctypes.CDLL(None).malloc_trim(0)
         peak, finished = [0], threading.Event()
 
         def watch():

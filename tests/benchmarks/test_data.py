@@ -44,3 +44,9 @@ def test_start_up_command(command, words):
 def test_spectral_knn_command(command, noise, times, tmp_path, again):
     where = ("--task", "2023-dev", "--data", noise(1200 * times), "--out", tmp_path)
     command("run", "spectral-knn", *where, rounds=1 + again, warmup_rounds=int(again))
+
+
+@pytest.mark.parametrize("seeds", ["0", "0-3"])
+def test_autoencoder_memory_over_seeds_command(command, noise, tmp_path, seeds):
+    where = ("--task", "2023-dev", "--data", noise(1200), "--out", tmp_path, "--jobs", 1)
+    command("run", "ae-mse", "--preset", "quick", "--seeds", seeds, *where, rounds=1)

@@ -56,7 +56,7 @@ def test_training_step(measure, noise, monkeypatch, system, path):
         raise Measured
 
     monkeypatch.setenv("DCASE_BENCH_FAST", str(int(path == "fast")))
-    monkeypatch.setattr(steps, "COMPILE_FROM", 1 if system in ("ae-mse", "mobilenet") else 10**9)
+    monkeypatch.setattr(steps, "COMPILE_FROM", 1 if system == "ae-mse" else 10**9)
     monkeypatch.setattr(steps.Step, "__call__", timed)
     with pytest.raises(Measured), scope(Context(device=DEVICE), "benchmark"):
         fit(job_for(system, noise(count)))

@@ -6,9 +6,9 @@ import pytest
 
 from bench import BenchError
 from bench.evaluation.ensemble import ensemble
+from bench.evaluation.ensemble.weights import LARGEST_GRID, grid
 from bench.evaluation.records import read_record
 from bench.evaluation.results import evaluate
-from bench.evaluation.weights import LARGEST_GRID, grid
 from tests.scores import clip_table, oracle, with_scores, write_run
 
 TASK = "2023-dev"

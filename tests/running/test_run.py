@@ -63,6 +63,15 @@ def test_the_threshold_is_a_gamma_quantile_of_the_training_scores(run, small, tm
     assert 0 < decisions.sum() < len(decisions)
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_a_few_far_training_scores_do_not_derail_the_threshold(seed):
+    from bench.evaluation.run_files import threshold
+
+    rng = np.random.default_rng(seed)
+    scores = 12 + np.concatenate([rng.lognormal(1, 0.5, 990), rng.lognormal(3, 0.6, 10)])
+    assert 0.05 < (scores > threshold(scores, 0.1)).mean() < 0.15
+
+
 def test_an_eval_task_runs_without_labels_and_is_scored_with_them(run, small, tmp_path):
     data = shutil.copytree(
         small("2023-eval"), tmp_path / "data", ignore=shutil.ignore_patterns("ground_*")
@@ -150,3 +159,18 @@ def test_an_eval_tasks_embeddings_are_drawn_with_its_labels(tmp_path, monkeypatc
     embeddings.draw_embeddings(runs, tmp_path)
     drawn = {dots.get_label(): len(dots.get_offsets()) for dots in figures[0].axes[0].collections}
     assert drawn == dict.fromkeys(["source", "source anomalous", "target", "target anomalous"], 3)
+
+
+def test_all_is_every_built_in_system_and_a_named_one_takes_its_place():
+    from bench.plugin.registry import built_in
+    from bench.running.variants import variants
+
+    names = [variant.name for variant in variants(["all", "ae-mse:epochs=3"], {}, "paper")]
+    assert sorted(names) == sorted({*built_in(), "ae-mse:epochs=3"} - {"ae-mse"})
+
+
+def test_a_run_can_go_straight_to_the_board(run, cli, tmp_path):
+    (result,) = run("spectral-knn", "--board", tmp_path / "boards").json["results"]
+    page = (tmp_path / "boards/2023-dev-simulated.md").read_text(encoding="utf-8")
+    assert f"| spectral-knn | {100 * result['score']:.2f} |" in page
+    assert cli("leaderboard", "--check", "--dir", tmp_path / "boards").exit_code == 0

@@ -8,11 +8,11 @@ import numpy as np
 from bench.common.errors import BenchError, some
 from bench.common.messages import note
 from bench.data.editions import Task
-from bench.evaluation.blends import Blend, write_blend
 from bench.evaluation.discovery import Folders, discover, task_of
-from bench.evaluation.members import Member, line_ups, shared_machines, stacks
+from bench.evaluation.ensemble.blends import Blend, write_blend
+from bench.evaluation.ensemble.members import Member, line_ups, shared_machines, stacks
+from bench.evaluation.ensemble.weights import Search, given_weights, search
 from bench.evaluation.metrics import terms
-from bench.evaluation.weights import Search, given_weights, search
 
 
 def ensemble(

@@ -9,7 +9,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from bench.common.errors import BenchError
-from bench.evaluation.members import Stack, mix
+from bench.evaluation.ensemble.members import Stack, mix
 from bench.evaluation.metrics import EPS, Term
 from bench.evaluation.result import section_values
 
