@@ -14,6 +14,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 from torch.utils.checkpoint import checkpoint
 
 from bench import plain_only
+from systems.parts.memory import release_if_large
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -23,6 +24,8 @@ def fast_convolutions(model: M) -> M:
     for layer in model.modules():
         if type(layer) is nn.Conv2d and layer.groups > 1 and not plain_only():
             layer.__class__ = _Depthwise
+        elif type(layer).__name__ == "Conv2dSame" and not plain_only():
+            layer.__class__ = _Same
     return cast(Any, model).to(memory_format=layout())
 
 
@@ -31,7 +34,8 @@ def through(blocks: Iterable[nn.Module], values: Tensor, large: bool) -> Tensor:
     for the backward pass but computed again, which takes a third of the memory."""
     for block in blocks:
         if large and values.is_cpu and torch.is_grad_enabled():
-            contexts = partial(lambda block: (nullcontext(), _statistics_held(block)), block)
+            release_if_large()
+            contexts = partial(lambda block: (nullcontext(), _computed_again(block)), block)
             values = checkpoint(block, values, use_reentrant=False, context_fn=contexts)
         else:
             values = block(values)
@@ -84,12 +88,33 @@ class _Depthwise(nn.Conv2d):
         )
 
 
+class _Same(nn.Conv2d):
+    """timm's TensorFlow padding, which is one more after than before, without its padded copy."""
+
+    def forward(self, image: Tensor) -> Tensor:
+        pads, kept = [], []
+        geometry = zip(image.shape[2:], self.kernel_size, self.stride, self.dilation, strict=True)
+        for size, kernel, stride, dilation in geometry:
+            count = -(-size // stride)
+            before, odd = divmod(
+                max(0, (count - 1) * stride + (kernel - 1) * dilation + 1 - size), 2
+            )
+            pads.append(before + odd * stride)  # a whole stride more gives one output to drop
+            kept.append(slice(odd, odd + count))
+        out = nn.functional.conv2d(
+            image, self.weight, self.bias, self.stride, pads, self.dilation, self.groups
+        )
+        return out[:, :, kept[0], kept[1]].contiguous(memory_format=layout())
+
+
 def layout() -> torch.memory_format:
     return torch.contiguous_format if plain_only() else torch.channels_last
 
 
 @contextmanager
-def _statistics_held(block: nn.Module) -> Iterator[None]:
+def _computed_again(block: nn.Module) -> Iterator[None]:
+    """Batch norm's statistics have had their update."""
+    release_if_large()
     norms = {layer: layer.momentum for layer in block.modules() if isinstance(layer, _BatchNorm)}
     for layer in norms:
         layer.momentum = 0.0

@@ -10,7 +10,7 @@ from safetensors import safe_open
 from torch import Tensor
 
 from bench import BenchError, tile
-from systems.parts.steps import keep_freed_memory
+from systems.parts.memory import keep_freed_memory
 
 PIECE_SECONDS = 15  # attention is quadratic, so longer clips are encoded piece by piece
 _AST = "audio-spectrogram-transformer"

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from bench import Clips, Padding, progress, windows
 from systems.parts.convolutions import M, fast_convolutions, layout, through
-from systems.parts.steps import keep_freed_memory
+from systems.parts.memory import keep_freed_memory
 
 
 class MobileNet(nn.Module):

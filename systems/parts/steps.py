@@ -1,7 +1,5 @@
 """One optimisation step, made fast: compiled in long runs, and a CUDA graph on a GPU."""
 
-import ctypes
-import platform
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +13,7 @@ from torch import Tensor, nn
 from bench import BenchError, note, plain_only, random_state
 from systems.parts.adam import Optimiser
 from systems.parts.compiling import Gradients, Loss, compiled_gradients, gradients
+from systems.parts.memory import keep_freed_memory
 
 Prepare = Callable[..., Sequence[Tensor]]
 
@@ -136,15 +135,6 @@ def fast_hardware(device: torch.device) -> Iterator[None]:
     finally:
         torch.cuda.current_stream().wait_stream(stream)
         torch.set_float32_matmul_precision(before)
-
-
-@cache
-def keep_freed_memory() -> None:
-    """glibc hands large blocks back to the kernel, and every step then pays to fault them in."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        ctypes.CDLL(None).mallopt(mmap_max, 0)
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
 
 
 @cache
