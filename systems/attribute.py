@@ -116,7 +116,7 @@ class AttributeMel(EmbeddingSystem):
     name = "attribute-mel"
     paper = "Wang et al., DCASE 2023 technical report: attribute classification, conditional AE"
     others = "dev"
-    memory_gb = 7
+    memory_gb = 8
     backbone: Weights = "timm/tf_efficientnet_b0.ns_jft_in1k"
     epochs: Count = 300
     pretraining_epochs: Whole = 300  # 0: none

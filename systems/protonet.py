@@ -31,7 +31,7 @@ class ProtoNet(System):
 
     name = "protonet"
     paper = "Chen, Bondi and Das, Learning to Adapt to Domain Shifts with Few-shot Samples (2022)"
-    memory_gb = 4
+    memory_gb = 6
     tasks: str = "main"  # to train on: main (the sections), all, an attribute, or a task's number
     steps: Count = 10000
     ways: Count = 3  # the most classes in an episode
