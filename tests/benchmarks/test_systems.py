@@ -42,7 +42,7 @@ def job_for(system, folder):
 @pytest.mark.parametrize("system", TRAINED)
 def test_training_step(measure, noise, monkeypatch, system, path):
     """Plain is float32 in torch's default layout, neither compiled nor recorded."""
-    take, small = steps.Step.__call__, system == "ae-mse"
+    take = steps.Step.__call__
     on_gpu, count = DEVICE.type == "cuda", 96 if system == "subcluster-adacos" else 30
 
     def timed(step, batch):
@@ -50,9 +50,8 @@ def test_training_step(measure, noise, monkeypatch, system, path):
             take(step, batch)
             on_gpu and torch.cuda.synchronize()
 
-        measure(
-            once, rounds=300 if small else 10 if on_gpu else 2, warmup_rounds=4 if on_gpu else 1
-        )
+        rounds = {"ae-mse": 300, "mobilenet": 20}.get(system, 10 if on_gpu else 1)
+        measure(once, rounds=rounds, warmup_rounds=4 if on_gpu else 1)
         raise Measured
 
     monkeypatch.setenv("DCASE_BENCH_FAST", str(int(path == "fast")))
