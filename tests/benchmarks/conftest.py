@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import json
 import platform
 import subprocess
 import sys
@@ -76,6 +77,8 @@ def noise(tmp_path_factory):
             name = f"section_00_{domain}_{split}_{label}_{n:05}_speed_{n // 6 % 4}.wav"
             (folder / "fan" / split).mkdir(parents=True, exist_ok=True)
             soundfile.write(folder / "fan" / split / name, stock[n * 101 :][:160_000], 16000)
+        counts = {"seed": 0, "train": count - count // 6, "test": count // 6}
+        (folder / "fan/simulated.json").write_text(json.dumps({"2023-dev": counts}))
         return folder
 
     return make
