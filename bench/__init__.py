@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bench.common.errors import BenchError as BenchError
+    from bench.common.memory import keep_freed_memory as keep_freed_memory
+    from bench.common.memory import release_freed_memory as release_freed_memory
     from bench.common.messages import note as note
     from bench.data.download import download as download
     from bench.data.simulation import simulate as simulate
@@ -48,6 +50,7 @@ if TYPE_CHECKING:
 
 _EXPORTS = {
     "common.errors": ["BenchError"],
+    "common.memory": ["keep_freed_memory", "release_freed_memory"],
     "common.messages": ["note"],
     "data.download": ["download"],
     "data.simulation": ["simulate"],

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import groupby
+from itertools import count, groupby
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import torch
 
 from bench.common.errors import BenchError
 from bench.common.files import digest
+from bench.common.memory import release_freed_memory
 from bench.data.audio import Excerpt, check_unchanged
 from bench.data.editions import Task
 from bench.features.spectra import HOP, Padding, log_mel
@@ -21,6 +22,8 @@ from bench.features.windows import Windows
 # Paths spell out labels, so no Clips object holds one: it has keys into this table.
 _EXCERPTS: dict[str, Excerpt] = {}
 _LENGTHS: dict[str, int] = {}
+# Small results that are kept split the heap's large gaps, which would grow by a megabyte a clip.
+_BATCHES, _TIDY_EVERY = count(1), 24
 
 
 class Clips:
@@ -85,6 +88,8 @@ class Clips:
                 coming = reader.submit(_decode, self.keys[start : start + batch])
                 for equally_long in decoded:
                     yield from function(equally_long.to(self.device))
+                if next(_BATCHES) % _TIDY_EVERY == 0:
+                    release_freed_memory()
 
     def log_mel(
         self, bands: int = 128, fft: int = 1024, hop: int = HOP, padding: Padding = "zeros"

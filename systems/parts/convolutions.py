@@ -13,9 +13,9 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.utils import fuse_conv_bn_eval
 from torch.utils.checkpoint import checkpoint
 
-from bench import plain_only
-from systems.parts.memory import release_if_large
+from bench import plain_only, release_freed_memory
 
+KEPT_BYTES = 4 * 2**30  # the gaps between tensors of half a gigabyte take as much as they do
 M = TypeVar("M", bound=nn.Module)
 
 
@@ -34,7 +34,7 @@ def through(blocks: Iterable[nn.Module], values: Tensor, large: bool) -> Tensor:
     for the backward pass but computed again, which takes a third of the memory."""
     for block in blocks:
         if large and values.is_cpu and torch.is_grad_enabled():
-            release_if_large()
+            release_freed_memory(KEPT_BYTES)
             contexts = partial(lambda block: (nullcontext(), _computed_again(block)), block)
             values = checkpoint(block, values, use_reentrant=False, context_fn=contexts)
         else:
@@ -114,7 +114,7 @@ def layout() -> torch.memory_format:
 @contextmanager
 def _computed_again(block: nn.Module) -> Iterator[None]:
     """Batch norm's statistics have had their update."""
-    release_if_large()
+    release_freed_memory(KEPT_BYTES)
     norms = {layer: layer.momentum for layer in block.modules() if isinstance(layer, _BatchNorm)}
     for layer in norms:
         layer.momentum = 0.0

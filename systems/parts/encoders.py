@@ -9,8 +9,7 @@ import torchaudio
 from safetensors import safe_open
 from torch import Tensor
 
-from bench import BenchError, tile
-from systems.parts.memory import keep_freed_memory
+from bench import BenchError, keep_freed_memory, tile
 
 PIECE_SECONDS = 15  # attention is quadratic, so longer clips are encoded piece by piece
 _AST = "audio-spectrogram-transformer"

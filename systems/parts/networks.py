@@ -7,9 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bench import Clips, Padding, progress, windows
+from bench import Clips, Padding, keep_freed_memory, progress, windows
 from systems.parts.convolutions import M, fast_convolutions, layout, through
-from systems.parts.memory import keep_freed_memory
 
 
 class MobileNet(nn.Module):

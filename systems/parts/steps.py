@@ -10,10 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bench import BenchError, note, plain_only, random_state
+from bench import BenchError, keep_freed_memory, note, plain_only, random_state
 from systems.parts.adam import Optimiser
 from systems.parts.compiling import Gradients, Loss, compiled_gradients, gradients
-from systems.parts.memory import keep_freed_memory
 
 Prepare = Callable[..., Sequence[Tensor]]
 

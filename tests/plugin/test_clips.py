@@ -1,6 +1,8 @@
 import json
+import platform
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
@@ -67,3 +69,18 @@ def test_others_must_be_declared(run, tmp_path):
     result = run(centroid(tmp_path, body="def fit(self, train): train.others()"))
     assert result.exit_code == 1
     assert 'others = "task"' in result.stderr
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is glibc's heap that has gaps")
+def test_freed_memory_is_handed_back_while_clips_stream(clips_of):
+    from bench import keep_freed_memory
+
+    def resident():
+        return psutil.Process().memory_info().rss
+
+    keep_freed_memory()
+    clips = clips_of(np.zeros((1, 9)))[np.zeros(400, int)]
+    np.ones(2**25)  # 256 MB, freed at once
+    before = resident()
+    list(clips.map(lambda batch: batch))
+    assert resident() < before - 2**27

@@ -6,7 +6,6 @@ from functools import cache
 
 import psutil
 
-KEPT_BYTES = 4 * 2**30
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
@@ -19,7 +18,7 @@ def keep_freed_memory() -> None:
         _GLIBC.mallopt(trim_threshold, 2**31 - 1)
 
 
-def release_if_large() -> None:
-    """With tensors of half a gigabyte, the gaps between them would take as much as they do."""
-    if _GLIBC and psutil.Process().memory_info().rss > KEPT_BYTES:
+def release_freed_memory(above: int = 0) -> None:
+    """Hand the gaps in the heap back to the kernel, if the process has more bytes than `above`."""
+    if _GLIBC and psutil.Process().memory_info().rss > above:
         _GLIBC.malloc_trim(0)
