@@ -74,9 +74,11 @@ def start(plugin, small, tmp_path):
             "1",
         ]
         words = [sys.executable, "-m", "bench", "run", plugin, *where, "--device", "cpu", *more]
-        started.append(
-            subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
-        )
+        pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+        # A suite that a shell started in the background would pass on that it ignores Ctrl-C.
+        before = signal.signal(signal.SIGINT, signal.default_int_handler)
+        started.append(subprocess.Popen(words, **pipes))
+        signal.signal(signal.SIGINT, before)
         return started[-1]
 
     yield command

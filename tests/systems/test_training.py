@@ -26,8 +26,14 @@ def loss(model, batch):
     return (model(batch) - 1).square().mean()
 
 
-def trained(adam=None, count=6):
-    train(model := network(), loss, lambda rng: ([batch] for batch in DATA), count, adam)
+def dense():
+    torch.manual_seed(0)
+    layers = nn.Linear(50, 3, bias=False), nn.BatchNorm1d(3), nn.ReLU(), nn.Linear(3, 2)
+    return nn.Sequential(nn.Flatten(), *layers)
+
+
+def trained(adam=None, count=6, kind=network):
+    train(model := kind(), loss, lambda rng: ([batch] for batch in DATA), count, adam)
     return model
 
 
@@ -65,19 +71,20 @@ def test_too_few_batches_are_an_error():
 
 
 def test_the_compiled_step_gives_the_plain_steps_weights(monkeypatch, capsys):
-    plain = trained()
+    plain = trained(kind=dense)
     monkeypatch.setattr(steps, "COMPILE_FROM", 1)
-    torch.testing.assert_close(trained().state_dict(), plain.state_dict())
+    monkeypatch.delattr(steps, "gradients")  # so no step can be a plain one
+    torch.testing.assert_close(trained(kind=dense).state_dict(), plain.state_dict())
     assert "could not be compiled" not in capsys.readouterr().err
 
 
 def test_training_goes_on_without_a_compiler(monkeypatch, capsys, tmp_path):
-    plain = trained()
+    plain = trained(kind=dense)
     torch.compiler.reset()
     monkeypatch.setattr(steps, "COMPILE_FROM", 1)
     absent = {"cpp.cxx": ("no-such-compiler",), "force_disable_caches": True}
     with torch._inductor.config.patch(absent):
-        torch.testing.assert_close(trained().state_dict(), plain.state_dict())
+        torch.testing.assert_close(trained(kind=dense).state_dict(), plain.state_dict())
     assert capsys.readouterr().err.count("could not be compiled") == 1
 
 
