@@ -181,8 +181,9 @@ def _note_unlabelled(results: list[Result]) -> None:
 def _against_all_machines(results: list[Result], asked: list[str]) -> list[Result]:
     """One's own task has no list of machines, so a result is partial if another has more."""
     everything = sorted({machine for result in results for machine in result.machines})
+    scored = sorted({s.machine for result in results for s in result.sections})  # unlabelled too
     for machine in asked:
-        choose("machine", machine, sorted({s.machine for r in results for s in r.sections}))
+        choose("machine", machine, scored)
 
     def marked(result: Result) -> Result:
         known = {s.machine for s in result.sections} | {p.machine for p in result.missing}

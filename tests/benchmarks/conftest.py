@@ -1,9 +1,7 @@
 """Timings, never tests. `times` is 1 for a usual size and 10 for ten times that."""
 
-import ctypes
 import gc
 import json
-import platform
 import subprocess
 import sys
 import threading
@@ -14,6 +12,8 @@ import numpy as np
 import psutil
 import pytest
 import soundfile
+
+from bench import release_freed_memory
 
 PEAKS = pytest.StashKey[dict]()
 
@@ -28,9 +28,8 @@ def measure(benchmark, request):
     """Times a function, and records the peak memory of this process or of those that it starts."""
 
     def timed(function, rounds=3, started=False, **how):
-        if platform.libc_ver()[0] == "glibc":  # or what earlier benchmarks freed would count
-            gc.collect()
-            ctypes.CDLL(None).malloc_trim(0)
+        gc.collect()
+        release_freed_memory()  # or what earlier benchmarks freed would count
         peak, finished = [0], threading.Event()
 
         def watch():
