@@ -11,9 +11,10 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from bench import HOP, Amount, Clips, Count, Weights, Whole, Windows, pretrained, stage
+from bench import HOP, Amount, Clips, Count, Weights, Whole, pretrained, stage
 from systems.parts.adam import Adam, one_cycle
-from systems.parts.attribute_network import MIXING_SITES, AttributeNetwork, frames
+from systems.parts.attribute_frames import cropper, frames
+from systems.parts.attribute_network import MIXING_SITES, AttributeNetwork
 from systems.parts.augmentation import mix
 from systems.parts.classes import conditions_or_synthetic, is_source
 from systems.parts.embedding import EmbeddingSystem
@@ -73,7 +74,8 @@ def trained(
     """`labels` is (clips, outputs), 0 or 1. The `negatives`, if any, are 0 in every output."""
     both, device = clips + negatives, clips.device
     length = recipe.crop or 1 + int(np.median(clips.lengths())) // HOP
-    bank = Windows(frames(both, recipe.encoder, recipe.layer), 1 + both.lengths() // HOP, length)
+    crops = cropper(both, recipe.encoder, recipe.layer, length)
+    choices = np.maximum(both.lengths() // HOP + 2 - length, 1)  # of where a crop starts
     labels = np.pad(labels, ((0, len(negatives)), (0, 0)))
     targets = torch.as_tensor(labels, dtype=torch.float32, device=device)
     classes = torch.as_tensor(
@@ -95,10 +97,11 @@ def trained(
             weights[rng.integers(len(weights))] = (
                 rng.beta(recipe.alpha, recipe.alpha) if recipe.alpha else 1
             )
-            yield rows, bank.spread(rows, 1, rng)[:, 0], rng.permutation(len(rows)), weights
+            offsets = (rng.random(len(rows)) * choices[rows]).astype(int)
+            yield rows, offsets, rng.permutation(len(rows)), weights
 
-    def prepare(rows: Tensor, starts: Tensor, *mixing: Tensor) -> list[Tensor]:
-        return [bank.take(starts), targets[rows], classes[rows], *mixing]
+    def prepare(rows: Tensor, offsets: Tensor, *mixing: Tensor) -> list[Tensor]:
+        return [crops(rows, offsets), targets[rows], classes[rows], *mixing]
 
     adam = Adam(recipe.rate, weight_decay=0.01, schedule=one_cycle)
     label = "fine-tuning" if start else "training"

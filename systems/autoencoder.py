@@ -145,7 +145,8 @@ class AutoencoderMahalanobis(AutoencoderMse):
         for some, numbers in zip(np.split(starts, cuts), np.split(batch, cuts), strict=True):
             rows = self.residuals(bank.take(torch.as_tensor(some, device=self.device)))
             if self.distance == "as-coded":
-                member = torch.as_tensor(numbers[:, None] == np.unique(numbers)).to(rows)
+                own = torch.as_tensor(numbers, device=self.device)
+                member = (own[:, None] == own.unique()).to(rows)
                 rows -= (member @ ((member / member.sum(dim=0)).T @ rows.mean(dim=1)))[:, None]
             rows = rows.flatten(0, 1)
             scatter += rows.T @ rows

@@ -68,9 +68,9 @@ def small(tmp_path_factory):
 def run(cli, small, tmp_path):
     """`dcase-bench run` into tmp_path/out, by default on `small`. `.json` is its output."""
 
-    def command(*words, task="2023-dev", data=None):
+    def command(*words, task="2023-dev", data=None, device="cpu"):
         where = ["--task", task, "--data", data or small(task), "--out", tmp_path / "out"]
-        result = cli("run", *words, *where, "--device", "cpu", "--format", "json")
+        result = cli("run", *words, *where, "--device", device, "--format", "json")
         result.json = json.loads(result.stdout) if result.stdout else None
         return result
 

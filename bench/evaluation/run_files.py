@@ -6,6 +6,27 @@ import pandas as pd
 from bench.data.editions import Task
 from bench.evaluation.records import score_file, training_file
 
+FOLDS = 5  # in which `custom` leaves training recordings out
+
+
+def decision_threshold(task: Task, training: pd.DataFrame, false_alarm_rate: float) -> float:
+    """From a table of training clips, or of left-out segments, with the columns clip and score."""
+    if task.custom:
+        false_alarm_rate = cautious_rate(false_alarm_rate, training["clip"].nunique())
+    return threshold(training.score.to_numpy(), false_alarm_rate)
+
+
+def cautious_rate(false_alarm_rate: float, recordings: int) -> float:
+    """The rate to set the threshold at, so that new recordings alarm at the rate that was asked.
+
+    A spread that is measured on few recordings may be too small: Student's prediction limit.
+    """
+    from scipy.special import ndtr, stdtrit
+
+    count = max(recordings, FOLDS)  # a lone recording is left out in that many pieces
+    limit = stdtrit(count - 1, false_alarm_rate) * np.sqrt(1 + 1 / count)
+    return float(max(ndtr(limit), false_alarm_rate / 1e4))
+
 
 def threshold(training_scores: np.ndarray, false_alarm_rate: float) -> float:
     """The quantile of a three-parameter gamma fit, as in the 2021 baselines.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import count, groupby
 from typing import Any
 
@@ -18,6 +17,7 @@ from bench.data.audio import Excerpt, check_unchanged
 from bench.data.editions import Task
 from bench.features.spectra import HOP, Padding, log_mel
 from bench.features.windows import Windows
+from bench.plugin.waveforms import decoded
 
 # Paths spell out labels, so no Clips object holds one: it has keys into this table.
 _EXCERPTS: dict[str, Excerpt] = {}
@@ -74,22 +74,21 @@ class Clips:
 
     def waveforms(self) -> list[torch.Tensor]:
         """A tensor of samples per clip, at `rate`. Clips may differ in length."""
-        return [torch.from_numpy(_EXCERPTS[key].read()).to(self.device) for key in self.keys]
+        batches = decoded([[_EXCERPTS[key] for key in self.keys]], self.device)
+        return [waveform.clone() for batch in batches for waveform in batch]
 
     def map(
         self, function: Callable[[torch.Tensor], Iterable[torch.Tensor]], batch: int | None = None
     ) -> Iterator[torch.Tensor]:
         """A result per clip from `function`, which takes (clips, samples) of equal length."""
         batch = batch or (8 if self.device.type == "cpu" else 64)  # what a CPU's cache holds
-        with ThreadPoolExecutor(1) as reader:  # the next batch is decoded while this one is used
-            coming = reader.submit(_decode, self.keys[:batch])
-            for start in range(batch, len(self) + batch, batch):
-                decoded = coming.result()
-                coming = reader.submit(_decode, self.keys[start : start + batch])
-                for equally_long in decoded:
-                    yield from function(equally_long.to(self.device))
-                if next(_BATCHES) % _TIDY_EVERY == 0:
-                    release_freed_memory()
+        excerpts = [_EXCERPTS[key] for key in self.keys]
+        batches = (excerpts[start : start + batch] for start in range(0, len(self), batch))
+        for waveforms in decoded(batches, self.device):
+            for _, equally_long in groupby(waveforms, key=len):
+                yield from function(torch.stack(list(equally_long)))
+            if self.device.type == "cpu" and next(_BATCHES) % _TIDY_EVERY == 0:
+                release_freed_memory()
 
     def log_mel(
         self, bands: int = 128, fft: int = 1024, hop: int = HOP, padding: Padding = "zeros"
@@ -164,8 +163,3 @@ def _register(table: pd.DataFrame) -> list[str]:
     for key, excerpt, file_rate in zip(keys, table.excerpt, table.rate, strict=True):
         _LENGTHS[key] = -(-(excerpt.stop - excerpt.start) * excerpt.rate // file_rate)
     return keys
-
-
-def _decode(keys: list[str]) -> list[torch.Tensor]:
-    decoded = (_EXCERPTS[key].read() for key in keys)
-    return [torch.from_numpy(np.stack(list(same))) for _, same in groupby(decoded, key=len)]

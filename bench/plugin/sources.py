@@ -127,6 +127,7 @@ def harness_digest() -> str:
         "features/*.py",
         "data/audio.py",
         "plugin/clips.py",
+        "plugin/waveforms.py",
         "running/scoring.py",
         "running/left_out.py",
         "evaluation/run_files.py",

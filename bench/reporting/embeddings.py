@@ -39,8 +39,8 @@ def draw_embeddings(runs: Runs, folder: str | Path) -> list[Path]:
 
 
 def _labelled(runs: Runs, test: pd.DataFrame) -> pd.DataFrame:
-    """An eval task's names say nothing, so its labels come from the organisers' files."""
-    if not runs.labels:
+    """Where an eval task's names say nothing, its labels come from the organisers' files."""
+    if not runs.labels or test.label.notna().all():
         return test
     labels = Labels(runs.labels, runs.task)
     clips = [

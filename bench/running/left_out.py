@@ -15,10 +15,10 @@ import pandas as pd
 from bench.common.errors import BenchError
 from bench.common.messages import note
 from bench.data.audio import Excerpt
+from bench.evaluation.run_files import FOLDS
 from bench.running.plan import Job
 from bench.running.scoring import fit
 
-FOLDS = 5
 ENOUGH = 200  # left-out segments: no further folds are run once this many have a score
 FEW = 30  # recordings
 
@@ -56,18 +56,6 @@ def calibrated(job: Job, test: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame
         scores[rows] = usual.mean() + stretch * (scores[rows] - np.mean(theirs))
     _warn(job, left_out, handicaps)
     return left_out, test.assign(score=scores)
-
-
-def cautious_rate(false_alarm_rate: float, left_out: pd.DataFrame) -> float:
-    """The rate to set the threshold at, so that new recordings alarm at the rate that was asked.
-
-    A spread that is measured on few recordings may be too small: Student's prediction limit.
-    """
-    from scipy.special import ndtr, stdtrit
-
-    count = max(left_out.name.nunique(), FOLDS)  # a lone recording is left out in that many pieces
-    limit = stdtrit(count - 1, false_alarm_rate) * np.sqrt(1 + 1 / count)
-    return float(max(ndtr(limit), false_alarm_rate / 1e4))
 
 
 def _warn(job: Job, left_out: pd.DataFrame, handicaps: list[Handicap]) -> None:

@@ -17,16 +17,17 @@ from bench.data.audio import check_unchanged
 from bench.data.layout import provenance_of
 from bench.evaluation.alarms import segment_files
 from bench.evaluation.records import MachineRecord
-from bench.evaluation.run_files import run_files, threshold
+from bench.evaluation.run_files import decision_threshold, run_files
 from bench.plugin import sources
 from bench.plugin.checkpoint import Deferred
 from bench.plugin.context import Context, scope
 from bench.plugin.faults import blamed_on
 from bench.plugin.importing import late_imports
+from bench.plugin.waveforms import forget_waveforms
 from bench.running import hardware, status, store
 from bench.running.embeddings import embedding_files
 from bench.running.events import Event, Failed, Finished, Step
-from bench.running.left_out import calibrated, cautious_rate
+from bench.running.left_out import calibrated
 from bench.running.plan import Job, inputs
 from bench.running.scoring import Fitted, fit
 
@@ -42,6 +43,7 @@ def work(jobs: list[Job], device: str, threads: int, tell: Callable[[Event], Non
             jobs = _do_loops_together(jobs, place, tell)
         for job in jobs:
             _attempt(job, place, tell)
+    forget_waveforms()
 
 
 def _do_loops_together(
@@ -99,17 +101,15 @@ def _compute(job: Job, context: Context) -> tuple[MachineRecord, dict[str, bytes
     with scope(context, job.key) as ledger, late_imports() as imports:
         fitted = fit(job)
         test = test.assign(score=fitted.scores(test))
-        custom, rate = machine.task.custom, options.false_alarm_rate
-        if custom:
+        if machine.task.custom:
             train, test = calibrated(job, test)
-            rate = cautious_rate(rate, train)
         else:
             train = train.assign(score=fitted.training_scores())
         seconds = time.monotonic() - started - ledger.in_stages + sum(ledger.stages.values())
         embeddings = embedding_files(fitted, test) if options.embeddings else {}
     test, train = (table.rename(columns={"name": "clip"}) for table in (test, train))
-    limit = threshold(train.score.to_numpy(), rate)
-    to_files = segment_files if custom else run_files
+    limit = decision_threshold(machine.task, train, options.false_alarm_rate)
+    to_files = segment_files if machine.task.custom else run_files
     texts = to_files(machine.task, machine.name, test, train, limit)
     entry = MachineRecord(
         data=machine.fingerprint,

@@ -50,6 +50,7 @@ class Optimiser:
         zeros = self.parameters[0].new_zeros
         self.weights, self.gradient, self.first, self.second = (zeros(sum(sizes)) for _ in range(4))
         self.count, self.rate = zeros(()) + _LONG_AGO * settings.keras, zeros(())
+        self.betas, self.corrections = self.rate.new_tensor(settings.betas), zeros(2)
         for parameter, view in zip(self.parameters, self.views(self.weights), strict=True):
             parameter.data = view.copy_(parameter.data)
         self.gradients = self.views(self.gradient)
@@ -74,6 +75,28 @@ class Optimiser:
             beta1=settings.betas[0], beta2=settings.betas[1], eps=settings.eps,
             lr=self.rate, weight_decay=settings.weight_decay,
         )  # fmt: skip
+
+    def pieces(self) -> list[list[Tensor]]:
+        """The arguments of `update_pieces`, but for the weights and their gradients."""
+        return [self.views(self.first), self.views(self.second), [self.rate, self.corrections]]
+
+    def advance(self) -> None:
+        torch.reciprocal(1 - self.betas ** self.count.add_(1), out=self.corrections)
+
+    @torch.no_grad()
+    def update_pieces(
+        self, weights: list[Tensor], gradients: list[Tensor], *pieces: list[Tensor]
+    ) -> None:
+        """`update` spelt out, for a compiler to fuse with the backward pass."""
+        first, second, (rate, corrections) = pieces
+        settings, (beta1, beta2) = self.settings, self.settings.betas
+        torch._foreach_lerp_(first, gradients, 1 - beta1)
+        torch._foreach_lerp_(second, torch._foreach_mul(gradients, gradients), 1 - beta2)
+        sizes = torch._foreach_sqrt(torch._foreach_mul(second, corrections[1]))
+        moves = torch._foreach_div(first, torch._foreach_add(sizes, settings.eps))
+        if settings.weight_decay:
+            torch._foreach_mul_(weights, 1 - rate * settings.weight_decay)
+        torch._foreach_sub_(weights, torch._foreach_mul(moves, rate * corrections[0]))
 
     def flush(self) -> None:
         """A dead unit's moments decay into denormal numbers, which many CPUs are very slow at."""

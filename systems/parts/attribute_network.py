@@ -1,61 +1,19 @@
 """Wang et al.'s classifier: EfficientNet on log-mel, or on log-mel, Tgram and wav2vec channels."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import adaptive_avg_pool1d, pad
+from torch.nn.functional import pad
 
-from bench import HOP, BenchError, Clips, clip_stage, log_mel
+from bench import HOP, BenchError
+from systems.parts.attribute_frames import BANDS
 from systems.parts.augmentation import mix
 from systems.parts.convolutions import fast_convolutions, through
-from systems.parts.encoders import Encoder
 
-BANDS = 128
 MIXING_SITES = 3  # the input, and the outputs of the second and third stages
 _LARGE = 2_000_000  # pixels in a batch from which a CPU trades time for memory
-
-
-def frames(clips: Clips, encoder: Path | None, layer: int | None) -> Iterator[Tensor]:
-    """Per clip, a row for each mel frame.
-
-    With an encoder, the row also has its features and the HOP samples from the frame's centre on,
-    so that any run of rows has all three channels in step. That is kept in half precision.
-    """
-    if encoder is None:
-        return clips.map(lambda waveforms: log_mel(waveforms, clips.rate))
-
-    def with_samples(waveforms: Tensor) -> Tensor:
-        mels = log_mel(waveforms, clips.rate)
-        samples = pad(waveforms, (0, mels.shape[1] * HOP - waveforms.shape[1]))
-        return torch.cat([mels, samples.unflatten(1, (-1, HOP))], dim=2).half()
-
-    return map(
-        torch.hstack, zip(clips.map(with_samples), wav2vec(clips, encoder, layer), strict=True)
-    )
-
-
-@clip_stage
-def wav2vec(clips: Clips, folder: Path, layer: int | None) -> Iterator[Tensor]:
-    """Per clip: (mel frames, BANDS). Neighbouring dimensions are averaged, to match the bands."""
-    encoder = Encoder(folder, layer, clips.device)
-
-    def features(waveforms: Tensor) -> Tensor:
-        states = adaptive_avg_pool1d(encoder.frames(waveforms, clips.rate).flatten(2), BANDS)
-        return at_mel_frames(states, waveforms.shape[1]).half()
-
-    return clips.map(features, 2 if clips.device.type == "cpu" else 16)
-
-
-def at_mel_frames(states: Tensor, samples: int) -> Tensor:
-    """(clips, frames, dims), which cover the clip evenly, interpolated at the mel frames."""
-    centres = torch.arange(1 + samples // HOP, device=states.device) * HOP
-    places = (centres / samples * states.shape[1] - 0.5).clamp(0, states.shape[1] - 1)
-    return states[:, places.floor().long()].lerp(
-        states[:, places.ceil().long()], places.frac()[:, None]
-    )
 
 
 class Tgram(nn.Module):

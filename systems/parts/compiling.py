@@ -1,20 +1,23 @@
-"""A loss's forward and backward pass as one compiled function.
+"""A loss's forward pass, its backward pass and Adam's update as one compiled function.
 
 `torch.compile` leaves guards and the autograd engine in Python around two compiled halves, which is
-a sixth of a small network's step. Tracing both passes into one graph removes that.
+a sixth of a small network's step. Tracing it all into one graph removes that.
 """
 
 import logging
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
+from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from bench import random_state
+from systems.parts.adam import Optimiser
+from systems.parts.row_shares import RowShares
 
 Loss = Callable[..., Tensor]  # (model, *tensors) to one number
-Gradients = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 
 
 class WithLoss(nn.Module):
@@ -42,9 +45,9 @@ def gradients(
     return torch.autograd.grad(value, weights, materialize_grads=True)
 
 
-def compiled_gradients(
-    model: nn.Module, loss: Loss, example: Sequence[Tensor], bfloat16: bool
-) -> Gradients:
+def compiled_step(
+    model: nn.Module, loss: Loss, optimiser: Optimiser, example: Sequence[Tensor], bfloat16: bool
+) -> Callable[[Sequence[Tensor]], None]:
     """For batches shaped like `example`. Raises if the loss is not a function of its arguments."""
     from torch import _inductor
     from torch._dispatch.python import enable_python_dispatcher
@@ -52,27 +55,39 @@ def compiled_gradients(
 
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # "No CUDA runtime"
     whole = WithLoss(model, loss)
-    state = list(whole.state().values())
+    groups = [list(whole.state().values()), *optimiser.pieces(), list(example)]
+    tensors, structure = tree_flatten(groups)
 
-    def flat(*tensors: Tensor) -> Sequence[Tensor]:
-        own, batch = tensors[: len(state)], tensors[len(state) :]
-        weights = [tensor for tensor in own if tensor.requires_grad]
-        return gradients(lambda: whole.on(own, *batch), weights, bfloat16)
+    def flat(*tensors: Tensor) -> tuple[()]:
+        state, *pieces, batch = tree_unflatten(tensors, structure)
+        weights = [tensor for tensor in state if tensor.requires_grad]
+        found = gradients(lambda: whole.on(state, *batch), weights, bfloat16)
+        optimiser.update_pieces(weights, list(found), *pieces)
+        return ()
 
     before = random_state()
-    # A bias that is added on its own is fused into the next kernel; addmm would copy it out first.
-    apart = {torch.ops.aten.addmm.default: lambda bias, x, weights: x @ weights + bias}
+    # Copies, since the compiler would take views of one buffer for tensors that may overlap.
+    copies = [tensor.detach().clone().requires_grad_(tensor.requires_grad) for tensor in tensors]
     with enable_python_dispatcher():  # so that batch norm declares that it changes its statistics
-        graph = make_fx(flat, apart, tracing_mode="fake")(*state, *example)
+        graph = make_fx(flat, _rewrites(example[0]), tracing_mode="fake")(*copies)
     if random_state() != before:
         raise RuntimeError("the loss draws random numbers on the host")
-    fixed = [tensor.detach() for tensor in state]
-    options = {"cpp_wrapper": state[0].is_cpu, "size_asserts": False, "pattern_matcher": False}
+    options = {"cpp_wrapper": tensors[0].is_cpu, "size_asserts": False, "pattern_matcher": False}
     with torch.no_grad():
-        function = _inductor.compile(graph, [*fixed, *example], options)
+        function = _inductor.compile(graph, [copy.detach() for copy in copies], options)
+    fixed = [tensor.detach() for tensor in tensors[: -len(example)]]
 
     @torch.no_grad()
-    def of_batch(batch: Sequence[Tensor]) -> Sequence[Tensor]:
-        return function(*fixed, *(tensor.contiguous() for tensor in batch))
+    def step(batch: Sequence[Tensor]) -> None:
+        optimiser.advance()
+        function(*fixed, *(tensor.contiguous() for tensor in batch))
 
-    return of_batch
+    return step
+
+
+def _rewrites(batch: Tensor) -> dict[Any, Callable]:
+    # A bias that is added on its own is fused into the next kernel; addmm would copy it out first.
+    rewrites = {torch.ops.aten.addmm.default: lambda bias, x, weights: x @ weights + bias}
+    # Each share has its own copy of the gradients, and a few of those outweigh the activations.
+    halved = batch.is_cpu and torch.get_num_threads() == 2 and batch.dim() and len(batch) % 2 == 0
+    return rewrites | (RowShares(len(batch), 2).rewrites() if halved else {})

@@ -12,13 +12,14 @@ from torch import Tensor, nn
 
 from bench import BenchError, keep_freed_memory, note, plain_only, random_state
 from systems.parts.adam import Optimiser
-from systems.parts.compiling import Gradients, Loss, compiled_gradients, gradients
+from systems.parts.compiling import Loss, compiled_step, gradients
 
 Prepare = Callable[..., Sequence[Tensor]]
 
 # Compiling takes 20 s or more and saves about a millisecond a step. The choice goes by the count
 # of steps and not by the clock, so that a run always takes the same numeric path.
 COMPILE_FROM = 20_000
+PINNED_BYTES = 2**20  # a smaller batch is sent without waiting, so the host can run ahead
 WARM_UP = 3  # plain steps on each shape of batch before it is captured
 
 
@@ -47,7 +48,7 @@ class Step:
         arithmetic = precision(self.device, mixed_precision)
         self.bfloat16, self.graphed = arithmetic == "bfloat16", arithmetic != "float32"
         self.to_compile = usual if _worth_compiling(model, steps, self.device) else None
-        self.compiled: dict[Any, Gradients] = {}
+        self.compiled: dict[Any, Callable[[Sequence[Tensor]], None]] = {}
         self.graphs: dict[Any, tuple[torch.cuda.CUDAGraph, list[Tensor]]] = {}
         self.seen = Counter[Any]()
 
@@ -57,7 +58,8 @@ class Step:
         if shape in self.graphs:
             graph, inputs = self.graphs[shape]
             for place, tensor in zip(inputs, tensors, strict=True):
-                place.copy_(tensor, non_blocking=True)
+                small = tensor.is_cpu and tensor.nbytes < PINNED_BYTES
+                place.copy_(tensor.pin_memory() if small else tensor, non_blocking=True)
             return graph.replay()
         tensors = [tensor.to(self.device) for tensor in tensors]
         self.seen[shape] += 1
@@ -70,7 +72,7 @@ class Step:
         if shape == self.to_compile:
             self.compile(tensors, shape)
         if shape in self.compiled:
-            return self.optimiser.update(self.compiled[shape](tensors))
+            return self.compiled[shape](tensors)
         weights = self.optimiser.parameters
         found = gradients(lambda: self.loss(self.model, *tensors), weights, self.bfloat16)
         return self.optimiser.update(found)
@@ -78,7 +80,9 @@ class Step:
     def compile(self, tensors: Sequence[Tensor], shape: Any) -> None:
         self.to_compile, example = None, [tensor.contiguous() for tensor in tensors]
         try:
-            self.compiled[shape] = compiled_gradients(self.model, self.loss, example, self.bfloat16)
+            self.compiled[shape] = compiled_step(
+                self.model, self.loss, self.optimiser, example, self.bfloat16
+            )
         except Exception as error:  # no compiler, or a loss that cannot be traced
             reason = f"{type(error).__name__}: {error}".splitlines()[0][:200]
             note(f"Training goes on more slowly, since it could not be compiled. {reason}")

@@ -7,6 +7,8 @@ import pytest
 import torch
 
 import bench
+from bench.data.audio import Excerpt
+from bench.plugin import waveforms
 from tests.plugins import centroid
 
 HUNTER = """
@@ -41,6 +43,19 @@ def test_log_mels_of_unequal_clips_are_those_of_each_alone(clips_of):
     assert clips.lengths().tolist() == [len(wave) for wave in waves]
     for mel, wave in zip(clips.log_mel(bands=40), waves, strict=True):
         torch.testing.assert_close(mel, bench.log_mel(torch.tensor(wave)[None], 16000, 40)[0])
+
+
+def test_kept_waveforms_are_decoded_once_and_no_system_can_change_them(clips_of, monkeypatch):
+    waves = np.random.default_rng(0).normal(size=(4, 100)).astype("f4")
+    clips, recent, decoded, read = clips_of(waves), waveforms.Recent(3 * 400), [], Excerpt.read
+    monkeypatch.setattr(waveforms, "_recent", lambda device: recent)  # as on a GPU
+    monkeypatch.setattr(Excerpt, "read", lambda e: decoded.append(int(e.path.stem)) or read(e))
+    for rows in ([0, 1, 2], [2, 1, 0], [3], [0, 1], [2]):
+        for hear in (lambda some: some.map(lambda batch: batch, 2), bench.Clips.waveforms):
+            for waveform, row in zip(hear(clips[rows]), rows, strict=True):
+                assert np.array_equal(waveform, waves[row])
+                waveform.zero_()
+    assert decoded == [0, 1, 2, 3, 2]  # there is room for three
 
 
 def test_others_and_the_pool(run, small, tmp_path):

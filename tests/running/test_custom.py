@@ -11,10 +11,12 @@ from hypothesis import strategies as st
 from scipy.signal import resample_poly
 from scipy.stats import norm
 
+import bench
 from bench import BenchError
 from bench.data import custom
 from bench.data.audio import Excerpt
-from bench.running.left_out import cautious_rate
+from bench.evaluation.records import read_record, training_file
+from bench.evaluation.run_files import cautious_rate
 from tests.plugins import centroid
 
 FORMS = [(16000, 1, "PCM_16", "wav"), (44100, 2, "PCM_24", "flac"), (48000, 3, "FLOAT", "WAV")]
@@ -87,9 +89,21 @@ def test_a_threshold_from_few_recordings_keeps_the_false_alarm_rate():
     scores = np.random.default_rng(0).normal(size=(200_000, 13))
     known, new = scores[:, :12], scores[:, 12]
     deviations = (new - known.mean(axis=1)) / known.std(axis=1, ddof=1)
-    rate = cautious_rate(0.01, pd.DataFrame({"name": np.arange(12).repeat(3)}))
+    rate = cautious_rate(0.01, 12)
     assert (deviations > norm.isf(0.01)).mean() > 0.02
     assert (deviations > norm.isf(rate)).mean() == pytest.approx(0.01, abs=0.001)
+
+
+def test_an_ensemble_of_alike_members_has_their_threshold(plant, tmp_path):
+    record(plant / "test/one.wav", 5, 10)
+    members = "spectral-knn", "spectral-knn:components=3"  # which the kNN does not use
+    runs = bench.run(members, "custom", plant, out=tmp_path)
+    (folder,) = bench.ensemble(runs.folders)
+    scores = pd.read_csv(runs.folders[0] / training_file(plant.name)).score
+    own, blended = (
+        read_record(f).machines[plant.name].threshold for f in (runs.folders[0], folder)
+    )
+    assert blended == pytest.approx((own - scores.mean()) / scores.std(ddof=0))
 
 
 def test_new_test_clips_need_no_training(run, plant, cache):

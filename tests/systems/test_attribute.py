@@ -4,8 +4,10 @@ import torch
 from scipy.spatial.distance import mahalanobis
 from torch.nn.functional import conv1d
 
+from bench.plugin.context import Context, scope
 from systems.attribute import mixed_loss
-from systems.parts.attribute_network import AttributeNetwork, Tgram, at_mel_frames, frames
+from systems.parts.attribute_frames import at_mel_frames, cropper, frames
+from systems.parts.attribute_network import AttributeNetwork, Tgram
 from systems.parts.mahalanobis import PRIOR_FRAMES, ConditionDistances, DomainScale
 
 EFFICIENTNET, WAV2VEC = "timm/tf_efficientnet_b0.ns_jft_in1k", "facebook/wav2vec2-base-960h"
@@ -25,6 +27,19 @@ def test_all_three_channels_have_the_mel_frames(clips_of, tiny_encoder, samples)
         torch.tensor(wave)[None], tgram.filters.weight[:, None], stride=512, padding=512
     )
     torch.testing.assert_close(heard[0], expected.T, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"][: 1 + torch.cuda.is_available()])
+@pytest.mark.parametrize("three_channels", [False, True])
+def test_crops_are_runs_of_their_clips_frames(clips_of, tiny_encoder, device, three_channels):
+    rng, encoder = np.random.default_rng(0), tiny_encoder() if three_channels else None
+    clips = clips_of([rng.normal(size=size) / 10 for size in (9000, 1100, 5000)], device)
+    with scope(Context(device=clips.device), "crops"):
+        long, short, middle = frames(clips, encoder, None)
+        crops = cropper(clips, encoder, None, 5)
+    found = crops(*torch.tensor([[2, 0, 1, 0], [5, 13, 0, 2]], device=device))
+    expected = torch.stack([middle[5:], long[13:], short[[0, 1, 2, 0, 1]], long[2:7]])
+    torch.testing.assert_close(found, expected)
 
 
 @pytest.mark.parametrize("samples", [16_000, 40_123, 192_000])

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import soundfile
+import torch
 
 from bench.plugin.registry import built_in
 
@@ -14,13 +15,13 @@ FEW = {"max_steps": 2, "steps": 1, "inner_steps": 2, "tuning_steps": 1, "batch":
 
 @pytest.fixture
 def briefly(run, tiny_encoder, real_weights):
-    def command(name, task, data, *more):
+    def command(name, task, data, *more, device="cpu", **counts):
         settings = built_in()[name].settings
-        given = FEW | ({"encoder": tiny_encoder()} if "encoder" in settings else {})
+        given = FEW | counts | ({"encoder": tiny_encoder()} if "encoder" in settings else {})
         if "backbone" in settings:
             real_weights(settings["backbone"].default)
         words = [f"--set={key}={value}" for key, value in given.items() if key in settings]
-        result = run(name, "--preset", "quick", *words, *more, task=task, data=data)
+        result = run(name, "--preset", "quick", *words, *more, task=task, data=data, device=device)
         assert result.exit_code == 0, result.stderr
         return result
 
@@ -53,3 +54,14 @@ def test_it_runs_on_ones_own_recordings(briefly, small, tmp_path, name):
         for number, clip in enumerate(sorted((small() / "fan" / split).iterdir())[:count]):
             shutil.copy(clip, folder / f"{number}.wav")
     assert len(briefly(name, "custom", tmp_path / "data").json["segments"]) == 2
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("task", ["2021-dev", "2023-dev"])
+@pytest.mark.parametrize("name", built_in())
+def test_on_a_gpu_it_replays_its_steps(briefly, small, monkeypatch, name, task):
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay(g)))
+    counts = {"max_steps": 12, "steps": 12, "tuning_steps": 6}
+    briefly(name, task, small(task), "--machine=fan", "--embeddings", device="cuda", **counts)
+    assert bool(replays) == (name not in ("spectral-knn", "embedding-knn"))

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from bench import BenchError
-from bench.running import work
+from bench.running import hardware, work
 from bench.running.plan import Options, plan
 from systems import autoencoder
 from systems.parts import steps
@@ -70,11 +70,26 @@ def test_too_few_batches_are_an_error():
         trained(count=7)
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(
+    "adam", [Adam(0.05, weight_decay=0.1, schedule=one_cycle), Adam(keras=True)]
+)
+def test_the_traced_step_gives_the_plain_steps_weights(monkeypatch, adam, threads):
+    plain, graphs = trained(adam, kind=dense), []
+    monkeypatch.setattr(steps, "COMPILE_FROM", 1)
+    monkeypatch.setattr("torch._inductor.compile", lambda graph, *_: graphs.append(graph) or graph)
+    monkeypatch.delattr(steps, "gradients")  # so no step can be a plain one
+    with hardware.threads(threads):
+        torch.testing.assert_close(trained(adam, kind=dense).state_dict(), plain.state_dict())
+    assert ("aten.mm." in graphs[0].code) == (threads == 1)  # two threads take half the rows each
+
+
 def test_the_compiled_step_gives_the_plain_steps_weights(monkeypatch, capsys):
     plain = trained(kind=dense)
     monkeypatch.setattr(steps, "COMPILE_FROM", 1)
     monkeypatch.delattr(steps, "gradients")  # so no step can be a plain one
-    torch.testing.assert_close(trained(kind=dense).state_dict(), plain.state_dict())
+    with hardware.threads(2):
+        torch.testing.assert_close(trained(kind=dense).state_dict(), plain.state_dict())
     assert "could not be compiled" not in capsys.readouterr().err
 
 

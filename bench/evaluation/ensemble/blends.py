@@ -12,7 +12,7 @@ from bench.data.editions import Task
 from bench.evaluation.ensemble.members import Member, Stack, mix
 from bench.evaluation.entries import recipe
 from bench.evaluation.records import MachineRecord, Record, run_folder, total_seconds
-from bench.evaluation.run_files import run_files, threshold
+from bench.evaluation.run_files import decision_threshold, run_files
 from bench.evaluation.stored import store
 
 
@@ -35,7 +35,7 @@ def write_blend(
     for machine, weights in blend.weights.items():
         test, training = _tables([s for s in stacked if s.section.machine == machine], weights)
         entries = [record.machines[machine] for record in records]
-        limit = threshold(training.score.to_numpy(), entries[0].false_alarm_rate)
+        limit = decision_threshold(task, training, entries[0].false_alarm_rate)
         texts = run_files(task, machine, test, training, limit)
         contents = {file: text.encode() for file, text in texts.items()}
         listed = " + ".join(f"{w:.3g} {m.name}" for w, m in zip(weights, members, strict=True))
