@@ -51,11 +51,14 @@ class Excerpt:
         try:
             with open_audio(self.path) as file:
                 file.seek(self.start)
-                channels = file.read(self.stop - self.start, dtype="float32", always_2d=True)
+                kind = "int16" if file.subtype == "PCM_16" else "float32"
+                channels = file.read(self.stop - self.start, dtype=kind, always_2d=True)
                 rate = file.samplerate
         except soundfile.LibsndfileError as error:
             raise BenchError(f"{self.path} cannot be decoded: {error.error_string}") from None
-        if not np.isfinite(channels).all():
+        if kind == "int16":  # NumPy scales these several times as fast as libsndfile does
+            channels = channels * np.float32(2**-15)
+        elif not np.isfinite(channels).all():
             raise BenchError(f"{self.path} has samples that are not finite. Replace or remove it.")
         mono = channels.mean(axis=1) if self.downmix else np.ascontiguousarray(channels[:, 0])
         if self.via is None:

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 HOP = 512
+_IN_CACHE = 150_000  # samples whose spectra a CPU's cache holds
 Padding = Literal["zeros", "reflect"]
 
 
@@ -38,8 +39,16 @@ def log_mel(
     padding: Padding = "zeros",
 ) -> Tensor:
     """(clips, samples) to (clips, frames, bands), in dB."""
-    filters = mel_filters(rate, fft, bands, waveforms.device)
-    power = power_spectrogram(waveforms, fft, hop, padding) @ filters
+    blocks, samples = _filter_blocks(rate, fft, bands, waveforms.device), waveforms.shape[-1]
+
+    def of(some: Tensor) -> Tensor:
+        power = power_spectrogram(some, fft, hop, padding)
+        return torch.cat([power[..., bins] @ block for bins, block in blocks], dim=-1)
+
+    if waveforms.is_cpu and waveforms.dim() > 1:
+        power = torch.cat([of(some) for some in waveforms.split(1 + _IN_CACHE // (samples + 1))])
+    else:
+        power = of(waveforms)
     return power.clamp_(min=sys.float_info.epsilon).log10_().mul_(10)
 
 
@@ -51,3 +60,16 @@ def mel_filters(rate: int, fft: int, bands: int, device: torch.device) -> Tensor
             fft // 2 + 1, 0, rate / 2, bands, rate, norm="slaney", mel_scale="slaney"
         )
     return filters.to(device)
+
+
+@lru_cache
+def _filter_blocks(
+    rate: int, fft: int, bands: int, device: torch.device
+) -> list[tuple[slice, Tensor]]:
+    """The filters in four groups, each with only the bins that it hears: a quarter of the work."""
+    blocks = []
+    for group in mel_filters(rate, fft, bands, device).chunk(4, dim=1):
+        heard = group.any(dim=1).nonzero().flatten().tolist() or [0]
+        bins = slice(heard[0], heard[-1] + 1)
+        blocks.append((bins, group[bins].contiguous()))
+    return blocks

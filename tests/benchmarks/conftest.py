@@ -15,7 +15,7 @@ import soundfile
 
 from bench import release_freed_memory
 
-PEAKS = pytest.StashKey[dict]()
+FIGURES = pytest.StashKey[dict]()
 
 
 @pytest.fixture(params=[1, 10], ids=["x1", "x10"])
@@ -25,9 +25,10 @@ def times(request):
 
 @pytest.fixture
 def measure(benchmark, request):
-    """Times a function, and records the peak memory of this process or of those that it starts."""
+    """Times a function, and records its distance from `floor` and the peak memory of this process
+    or of those that it starts."""
 
-    def timed(function, rounds=3, started=False, **how):
+    def timed(function, floor, rounds=3, started=False, **how):
         gc.collect()
         release_freed_memory()  # or what earlier benchmarks freed would count
         peak, finished = [0], threading.Event()
@@ -43,8 +44,9 @@ def measure(benchmark, request):
             benchmark.pedantic(function, rounds=rounds, **how)
         finally:
             finished.set()
-        benchmark.extra_info["peak_memory_mb"] = peak[0] // 2**20
-        request.config.stash.setdefault(PEAKS, {})[request.node.name] = peak[0] // 2**20
+        benchmark.extra_info.update(peak_memory_mb=peak[0] // 2**20, floor=floor)
+        figures = benchmark.stats.stats.median, floor, peak[0] // 2**20
+        request.config.stash.setdefault(FIGURES, {})[request.node.name] = figures
 
     return timed
 
@@ -84,6 +86,8 @@ def noise(tmp_path_factory):
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    for name, megabytes in config.stash.get(PEAKS, {}).items():
-        if megabytes:  # else it was over before the first look
-            terminalreporter.write_line(f"peak memory {megabytes:6} MB  {name}")
+    for name, (seconds, floor, megabytes) in config.stash.get(FIGURES, {}).items():
+        peak = f"{megabytes} MB" if megabytes else ""  # else it was over before the first look
+        terminalreporter.write_line(
+            f"{seconds:9.4f} s {seconds / floor:6.1f} times its floor {peak:>9}  {name}"
+        )

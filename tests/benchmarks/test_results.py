@@ -5,6 +5,7 @@ from functools import cache
 import pytest
 
 import bench
+from tests.benchmarks import floors
 from tests.scores import clip_table, with_scores, write_run
 
 pytestmark = pytest.mark.benchmark
@@ -49,5 +50,10 @@ def jobs(runs, scratch):
 @pytest.mark.parametrize("job", ["evaluate", "intervals", "compare", "table", "ensemble", "board"])
 def test_results(measure, command, stored, tmp_path, times, job, interface):
     words, call = jobs(stored(times), tmp_path)[job]
+    read = [run for run in stored(times) if run in words] or stored(times)
+    floor = floors.parsing([file for run in read for file in run.glob("anomaly_score_*")])
     rounds = 2 if times == 1 else 1
-    command(*words, rounds=rounds) if interface == "command" else measure(call, rounds=rounds)
+    if interface == "command":
+        command(*words, floor=floor + floors.starting("numpy"), rounds=rounds)
+    else:
+        measure(call, floor, rounds=rounds)

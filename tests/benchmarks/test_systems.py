@@ -1,5 +1,7 @@
 """Each system's training step at the paper preset, its scoring, and the inlier models."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -13,6 +15,7 @@ from bench.running.scoring import fit
 from bench.running.variants import variants
 from systems.parts import steps
 from systems.parts.inliers import InlierModel, Inliers
+from tests.benchmarks import floors
 
 pytestmark = pytest.mark.benchmark
 DEVICE = torch.device(hardware.devices(None)[0])
@@ -50,8 +53,12 @@ def test_training_step(measure, noise, monkeypatch, system, path):
             take(step, batch)
             on_gpu and torch.cuda.synchronize()
 
+        tensors = [torch.as_tensor(part, device=DEVICE) for part in batch]
+        tensors = step.prepare(*tensors) if step.prepare else tensors
+        forward = floors.operations(lambda: step.loss(step.model, *tensors))
+        floor = floors.arithmetic(3 * forward, DEVICE)  # the backward pass has twice as many
         rounds = {"ae-mse": 300, "mobilenet": 20}.get(system, 10 if on_gpu else 1)
-        measure(once, rounds=rounds, warmup_rounds=4 if on_gpu else 1)
+        measure(once, floor, rounds=rounds, warmup_rounds=4 if on_gpu else 1)
         raise Measured
 
     monkeypatch.setenv("DCASE_BENCH_FAST", str(int(path == "fast")))
@@ -62,11 +69,15 @@ def test_training_step(measure, noise, monkeypatch, system, path):
 
 
 @pytest.mark.parametrize("system", BARELY_TRAINED)
-def test_scoring(measure, noise, system, times):
+def test_scoring(measure, noise, monkeypatch, system, times):
     """Of 5 clips, and of 50."""
     with scope(Context(device=DEVICE), "benchmark"):
         fitted, test = fit(job_for(system, noise(30))), job_for(system, noise(30 * times)).machine
-        measure(lambda: fitted.scores(test.split("test")), rounds=2)
+        score = partial(fitted.scores, test.split("test"))
+        with monkeypatch.context() as patch:
+            patch.setenv("DCASE_BENCH_FAST", "0")  # fused operators are not counted
+            operations = floors.operations(score)
+        measure(score, floors.arithmetic(operations, DEVICE), rounds=2)
 
 
 @pytest.mark.parametrize("inlier", ["knn", "lof", "gmm"])
@@ -78,4 +89,7 @@ def test_inlier_model(measure, inlier, times):
         model = InlierModel(train, np.arange(len(train)) < 10, Inliers(inlier, density=4))
         return model.training_scores(), model.score(test)
 
-    measure(fit_and_score, rounds=1 if times > 1 else 3)
+    # Each vector against every training vector; or six fits of two full covariances, a round each.
+    partners = 6 * 2 * 2 * 256 if inlier == "gmm" else len(train)
+    floor = floors.arithmetic(2 * vectors.numel() * partners, dtype=torch.float64)
+    measure(fit_and_score, floor, rounds=1 if times > 1 else 3)
