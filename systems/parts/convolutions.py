@@ -14,18 +14,17 @@ from torch.nn.utils import fuse_conv_bn_eval
 from torch.utils.checkpoint import checkpoint
 
 from bench import plain_only, release_freed_memory
+from systems.parts.fast_layers import layout, speed_up
 
 KEPT_BYTES = 4 * 2**30  # the gaps between tensors of half a gigabyte take as much as they do
 M = TypeVar("M", bound=nn.Module)
 
 
 def fast_convolutions(model: M) -> M:
-    """The same network, in the channels-last layout and with faster depthwise layers."""
-    for layer in model.modules():
-        if type(layer) is nn.Conv2d and layer.groups > 1 and not plain_only():
-            layer.__class__ = _Depthwise
-        elif type(layer).__name__ == "Conv2dSame" and not plain_only():
-            layer.__class__ = _Same
+    """The same network, in the channels-last layout and with faster layers."""
+    if not plain_only():
+        for layer in model.modules():
+            speed_up(layer)
     return cast(Any, model).to(memory_format=layout())
 
 
@@ -72,43 +71,6 @@ class _Fused(nn.Sequential):
         if self.packed is None:
             self.packed = ops._reorder_convolution_weight(layer.weight, *geometry, image.shape)
         return ops._convolution_pointwise(image, self.packed, layer.bias, *geometry, *act, "")
-
-
-class _Depthwise(nn.Conv2d):
-    """On a map smaller than its kernel, oneDNN's backward pass is three times as fast unpadded."""
-
-    def forward(self, image: Tensor) -> Tensor:
-        if not (
-            image.is_cpu and torch.is_grad_enabled() and min(image.shape[2:]) < self.kernel_size[0]
-        ):
-            return super().forward(image)
-        padded = nn.functional.pad(image, self._reversed_padding_repeated_twice)
-        return nn.functional.conv2d(
-            padded, self.weight, self.bias, self.stride, 0, self.dilation, self.groups
-        )
-
-
-class _Same(nn.Conv2d):
-    """timm's TensorFlow padding, which is one more after than before, without its padded copy."""
-
-    def forward(self, image: Tensor) -> Tensor:
-        pads, kept = [], []
-        geometry = zip(image.shape[2:], self.kernel_size, self.stride, self.dilation, strict=True)
-        for size, kernel, stride, dilation in geometry:
-            count = -(-size // stride)
-            before, odd = divmod(
-                max(0, (count - 1) * stride + (kernel - 1) * dilation + 1 - size), 2
-            )
-            pads.append(before + odd * stride)  # a whole stride more gives one output to drop
-            kept.append(slice(odd, odd + count))
-        out = nn.functional.conv2d(
-            image, self.weight, self.bias, self.stride, pads, self.dilation, self.groups
-        )
-        return out[:, :, kept[0], kept[1]].contiguous(memory_format=layout())
-
-
-def layout() -> torch.memory_format:
-    return torch.contiguous_format if plain_only() else torch.channels_last
 
 
 @contextmanager

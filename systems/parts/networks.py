@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from bench import Clips, Padding, keep_freed_memory, progress, windows
-from systems.parts.convolutions import M, fast_convolutions, layout, through
+from systems.parts.convolutions import M, fast_convolutions, through
+from systems.parts.fast_layers import layout
 
 
 class MobileNet(nn.Module):

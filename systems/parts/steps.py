@@ -47,7 +47,7 @@ class Step:
         self.device = optimiser.weights.device
         arithmetic = precision(self.device, mixed_precision)
         self.bfloat16, self.graphed = arithmetic == "bfloat16", arithmetic != "float32"
-        self.to_compile = usual if _worth_compiling(model, steps, self.device) else None
+        self.to_compile = usual if _worth_compiling(model, steps) else None
         self.compiled: dict[Any, Callable[[Sequence[Tensor]], None]] = {}
         self.graphs: dict[Any, tuple[torch.cuda.CUDAGraph, list[Tensor]]] = {}
         self.seen = Counter[Any]()
@@ -112,10 +112,10 @@ class Step:
                 ) from error
 
 
-def _worth_compiling(model: nn.Module, steps: int, device: torch.device) -> bool:
-    """A CPU spends a convolutional network's step inside oneDNN, compiled or not."""
+def _worth_compiling(model: nn.Module, steps: int) -> bool:
+    """A convolutional network takes minutes to compile, and its step is spent in libraries."""
     convolutional = any(isinstance(layer, nn.Conv2d) for layer in model.modules())
-    return steps >= COMPILE_FROM and not (plain_only() or (convolutional and device.type == "cpu"))
+    return steps >= COMPILE_FROM and not (plain_only() or convolutional)
 
 
 def shape_of(batch: Sequence[Any]) -> tuple:

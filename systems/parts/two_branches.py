@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from bench import HOP, power_spectrogram
 from systems.parts.convolutions import fast_convolutions
+from systems.parts.fast_layers import channel_means
 
 DIMS = 128  # of each branch's output
 SHORTEST = 70_400  # samples that the spectrum's three convolutions need
@@ -44,7 +45,7 @@ class _Excitation(nn.Module):
         self.gate = nn.Sequential(down, nn.ReLU(), up, nn.Sigmoid())
 
     def forward(self, image: Tensor) -> Tensor:
-        return image * self.gate(image.mean(dim=(2, 3)))[..., None, None]
+        return image * self.gate(channel_means(image))[..., None, None]
 
 
 class _Block(nn.Module):

@@ -20,11 +20,12 @@ def trained(scale):
     data = torch.randn(50, 6, device="cuda")
     model = nn.Sequential(nn.Linear(6, 5, bias=False), nn.BatchNorm1d(5), nn.Linear(5, 6)).cuda()
 
-    def loss(model, rows):
-        return (model(data[rows]) - scale(rows) * data[rows]).square().mean()
+    def loss(model, rows, values):
+        return (model(values) - scale(rows) * values).square().mean()
 
     batches = lambda rng: ([rows] for rows in shuffled(rng, 50, 16))  # noqa: E731
-    train(model, loss, batches, 60, Adam(0.02, schedule=one_cycle))
+    adam = Adam(0.02, weight_decay=0.1, schedule=one_cycle)
+    train(model, loss, batches, 60, adam, prepare=lambda rows: [rows, data[rows]])
     return model.state_dict()
 
 
@@ -38,7 +39,7 @@ def trained(scale):
     ],
 )
 def test_graphs_are_used_only_where_they_give_the_plain_result(
-    monkeypatch, scale, compile_from, graphs
+    monkeypatch, capsys, scale, compile_from, graphs
 ):
     with monkeypatch.context() as patch:
         patch.setenv("DCASE_BENCH_FAST", "0")
@@ -46,7 +47,9 @@ def test_graphs_are_used_only_where_they_give_the_plain_result(
     replayed, replay = set(), torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: (replayed.add(g), replay(g))[1])
     monkeypatch.setattr(steps, "COMPILE_FROM", compile_from)
-    torch.testing.assert_close(trained(scale), plain, atol=5e-3, rtol=1e-2)
+    monkeypatch.setattr(torch, "set_float32_matmul_precision", lambda _: None)  # no TF32 noise
+    torch.testing.assert_close(trained(scale), plain, atol=1e-3, rtol=1e-3)
+    assert "could not be compiled" not in capsys.readouterr().err
     assert len(replayed) == graphs
 
 

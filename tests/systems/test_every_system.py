@@ -63,5 +63,5 @@ def test_on_a_gpu_it_replays_its_steps(briefly, small, monkeypatch, name, task):
     replays, replay = [], torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: replays.append(replay(g)))
     counts = {"max_steps": 12, "steps": 12, "tuning_steps": 6}
-    briefly(name, task, small(task), "--machine=fan", "--embeddings", device="cuda", **counts)
+    briefly(name, task, small(task), "--machine=ToyCar", device="cuda", **counts)
     assert bool(replays) == (name not in ("spectral-knn", "embedding-knn"))

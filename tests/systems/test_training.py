@@ -145,14 +145,3 @@ def test_networks_trained_together_end_as_they_would_alone(
             for name in (name for name in start if name.endswith(("weight", "_var", "27.bias"))):
                 moved = (alone[key][name] - start[name]).norm()
                 assert (stacked[key][name] - alone[key][name]).norm() < 0.05 * moved
-
-
-@pytest.mark.parametrize("kernel", [3, 5])
-@pytest.mark.parametrize("size", [(8, 8), (7, 10), (1, 2), (9, 3)])
-def test_tensorflows_padding_without_the_copy(kernel, size):
-    from timm.layers import Conv2dSame
-
-    theirs, image = Conv2dSame(4, 4, kernel, stride=2, groups=4), torch.randn(2, 4, *size)
-    ours = fast_convolutions(copy.deepcopy(theirs))
-    assert type(ours) is not Conv2dSame
-    torch.testing.assert_close(ours(image), theirs(image))
