@@ -119,7 +119,7 @@ class AttributeMel(EmbeddingSystem):
     name = "attribute-mel"
     paper = "Wang et al., DCASE 2023 technical report: attribute classification, conditional AE"
     others = "dev"
-    memory_gb = 8
+    memory_gb = 7
     backbone: Weights = "timm/tf_efficientnet_b0.ns_jft_in1k"
     epochs: Count = 300
     pretraining_epochs: Whole = 300  # 0: none
@@ -193,7 +193,7 @@ class AttributeWav2vec(AttributeMel):
     """Model 3: attribute classification on log-mel, Tgram and wav2vec 2.0, with manifold mixup."""
 
     name = "attribute-wav2vec"
-    memory_gb = 11
+    memory_gb = 8
     mixup: Literal["input", "manifold"] = "manifold"
     alpha: Amount = 2.0
     encoder: Weights = "facebook/wav2vec2-base-960h"
