@@ -60,7 +60,8 @@ def test_fine_tuning_fits_the_shots_and_leaves_the_meta_trained_weights(clips_of
     clips = clips_of(noise(4))
     state = meta_trained(clips, [CLASSES], clips[:0], RECIPE)
     before = {name: tensor.clone() for name, tensor in state.items()}
-    tuned = fine_tuned(state, clips, CLASSES, 3, RECIPE, frozen_norms=True)
+    smoothed = replace(RECIPE, smoothing=0.1)  # or shots that lie apart by chance have no gradient
+    tuned = fine_tuned(state, clips, CLASSES, 3, smoothed, frozen_norms=True)
     torch.testing.assert_close(state, before, atol=0, rtol=0)
     assert not torch.equal(tuned["stem.weight"], state["stem.weight"])
     assert torch.equal(tuned["blocks.0.running_mean"], state["blocks.0.running_mean"])
