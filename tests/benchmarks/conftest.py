@@ -86,6 +86,8 @@ def noise(tmp_path_factory):
 
 
 def pytest_terminal_summary(terminalreporter, config):
+    if FIGURES in config.stash:
+        terminalreporter.section("median, distance from the unavoidable work, and peak memory")
     for name, (seconds, floor, megabytes) in config.stash.get(FIGURES, {}).items():
         peak = f"{megabytes} MB" if megabytes else ""  # else it was over before the first look
         terminalreporter.write_line(
