@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 from functools import cache as memoised
 from pathlib import Path
 
@@ -13,8 +12,6 @@ from bench.cli import main
 def pytest_configure(config):
     if "not benchmark" in config.option.markexpr:  # tests run side by side, with a core each
         os.environ["OMP_NUM_THREADS"] = "1"
-    if not shutil.which("nvidia-smi"):  # Triton reads this when it is imported
-        os.environ["TRITON_INTERPRET"] = "1"
 
 
 @pytest.fixture(autouse=True)

@@ -1,14 +1,13 @@
 """Faster forms of torch's and timm's layers, with the same weights and the same results."""
 
-from functools import cache, partial
-from types import ModuleType
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, linear, pad
 
-from bench import note, plain_only
+from bench import plain_only
 
 
 def speed_up(layer: nn.Module) -> None:
@@ -57,26 +56,4 @@ def _excitation(layer: Any, image: Tensor) -> Tensor:
     return image * layer.gate(linear(narrow, up.weight.flatten(1), up.bias))[..., None, None]
 
 
-def _norm(layer: Any, image: Tensor) -> Tensor:
-    usual = layer.training and layer.momentum and layer.affine and type(layer.drop) is nn.Identity
-    kernels = usual and image.is_cuda and image.numel() > image.shape[1] and _gpu_kernels()
-    if kernels and type(layer.act) in kernels.ACTIVATIONS and layer.track_running_stats:
-        return kernels.norm_and_act(image, layer)
-    return type(layer).forward(layer, image)
-
-
-@cache
-def _gpu_kernels() -> ModuleType | None:
-    try:
-        from triton.runtime import driver
-
-        from systems.parts import gpu_norm
-
-        driver.active.get_current_target()  # builds Triton's launcher
-    except Exception as error:  # no Triton, as on Windows, or no C compiler for it
-        note(f"Training goes on more slowly, without Triton. {error!r}"[:200])
-        return None
-    return gpu_norm
-
-
-_FOR_TIMM = {"Conv2dSame": _same, "SqueezeExcite": _excitation, "BatchNormAct2d": _norm}
+_FOR_TIMM = {"Conv2dSame": _same, "SqueezeExcite": _excitation}

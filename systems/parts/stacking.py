@@ -33,7 +33,7 @@ class Stack(nn.Module):
         self.models, self.optimisers = list(models), list(optimisers)
         self.member_loss = WithLoss(models[0], loss).on
         weights = zip(*(model.parameters() for model in models), strict=True)
-        self.weights = nn.ParameterList(_stacked(same) for same in weights)
+        self.weights = nn.ParameterList(torch.stack(same).detach() for same in weights)
         for number, same in enumerate(zip(*(model.buffers() for model in models), strict=True)):
             self.register_buffer(f"statistic_{number}", torch.stack(same))
         self.optimiser = Optimiser(self, optimisers[0].settings)
@@ -56,12 +56,6 @@ class Stack(nn.Module):
         members = zip(self.optimisers, self.models, strict=True)
         own = [tensor for o, model in members for tensor in (*_state(o), *model.buffers())]
         return [tensor[n] for n in range(len(self.models)) for tensor in whole], own
-
-
-def _stacked(same: Sequence[Tensor]) -> Tensor:
-    """Matrices lie transposed, as their batched gradients come, which Adam reads alongside."""
-    stack = torch.stack(list(same)).detach()
-    return stack.mT.contiguous().mT if stack.dim() == 3 else stack
 
 
 def _state(optimiser: Optimiser) -> list[Tensor]:

@@ -1,8 +1,6 @@
 """The one training loop: fast, with progress and checkpoints, for every system."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -21,7 +19,6 @@ Batch = Sequence[Any]  # arrays or tensors
 Batches = Callable[[np.random.Generator], Iterable[Batch]]
 
 FLUSH_EVERY = 256
-DRAWN_AHEAD = 1000
 LOOK_AHEAD = 4000  # batches: enough to see where an epoch ends in a short one
 
 
@@ -127,8 +124,8 @@ def _train_stack(loops: Sequence[Loop], checkpoints: Sequence[Checkpoint]) -> No
     stack = Stack([loop.model for loop in loops], [loop.optimiser for loop in loops], one.loss)
 
     def sampler() -> Iterator[Batch]:
-        batches = zip(*(loop.sampler() for loop in loops), strict=False)
-        return _ahead([np.array(parts) for parts in zip(*batch, strict=True)] for batch in batches)
+        for batch in zip(*(loop.sampler() for loop in loops), strict=False):
+            yield [np.array(parts) for parts in zip(*batch, strict=True)]
 
     def prepare(*batch: Tensor) -> list[Tensor]:
         each = [loop.prepare(*(part[n] for part in batch)) for n, loop in enumerate(loops)]  # type: ignore[misc]
@@ -145,12 +142,3 @@ def _train_stack(loops: Sequence[Loop], checkpoints: Sequence[Checkpoint]) -> No
     loop = replace(one, loss=Stack.forward, **own)  # type: ignore[arg-type]
     loop.run(f"training {len(loops)} networks at once", checkpoints[-1].due, save)
     save(one.steps)
-
-
-def _ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
-    """Drawn by another thread, since the GPU would idle while every member shuffles its epoch."""
-    with ThreadPoolExecutor(1) as drawer:
-        coming = deque(drawer.submit(next, batches, None) for _ in range(DRAWN_AHEAD))
-        while (batch := coming.popleft().result()) is not None:
-            coming.append(drawer.submit(next, batches, None))
-            yield batch
