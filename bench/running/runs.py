@@ -155,18 +155,20 @@ def _outcome(runs: Runs, jobs: list[Job], failures: dict[str, str]) -> Runs:
 
 
 def _still_to_do(jobs: list[Job], skip_queued: bool) -> list[Job]:
-    to_do, reasons = [], dict[str, None]()
+    to_do, queued, reasons = [], 0, dict[str, None]()
     for job, state, detail in status.statuses(jobs):
-        if state == status.DONE or (state == status.QUEUED and skip_queued):
-            continue
-        if not store.bring_back(job):
+        if state == status.QUEUED and skip_queued:
+            queued += 1
+        elif state != status.DONE and not store.bring_back(job):
             to_do.append(job)
             if state == status.TO_DO and detail != store.NEW:
                 reasons[f"{job.record.system} is run again on {job.machine.name}: {detail}."] = None
     for reason in reasons:
         note(reason)
-    if len(to_do) < len(jobs):
-        note(f"Reusing {len(jobs) - len(to_do)} of {len(jobs)} runs.")
+    if reused := len(jobs) - len(to_do) - queued:
+        note(f"Reusing {reused} of {len(jobs)} runs.")
+    if queued:
+        note(f"{queued} of {len(jobs)} runs are already queued, and are not submitted again.")
     return to_do
 
 

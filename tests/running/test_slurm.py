@@ -23,7 +23,9 @@ def test_edited_queued_and_pre_empted_jobs_give_the_serial_scores(run, plugin, e
     original = plugin.read_text()
     listed = run(plugin, *SLURM, "--slurm-option", "hold", "--slurm-setup", "echo set-up ran").json
     assert [row["state"] for row in listed] == ["queued"] * 2
-    assert "Submitted" not in run(plugin, *SLURM).stderr
+    repeated = run(plugin, *SLURM).stderr
+    assert "2 of 2 runs are already queued" in repeated
+    assert "Submitted" not in repeated and "Reusing" not in repeated
     array = listed[0]["detail"].split()[2].partition("_")[0]
     plugin.write_text("raise SystemExit('edited while queued')")
     subprocess.run(["scontrol", "release", array], check=True)
