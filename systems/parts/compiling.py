@@ -69,7 +69,7 @@ def compiled_step(
     # Copies, since the compiler would take views of one buffer for tensors that may overlap.
     copies = [tensor.detach().clone().requires_grad_(tensor.requires_grad) for tensor in tensors]
     with enable_python_dispatcher():  # so that batch norm declares that it changes its statistics
-        graph = make_fx(flat, _rewrites(example[0]), tracing_mode="fake")(*copies)
+        graph = make_fx(flat, _rewrites(example[0], bfloat16), tracing_mode="fake")(*copies)
     if random_state() != before:
         raise RuntimeError("the loss draws random numbers on the host")
     options = {"cpp_wrapper": tensors[0].is_cpu, "size_asserts": False, "pattern_matcher": False}
@@ -85,9 +85,10 @@ def compiled_step(
     return step
 
 
-def _rewrites(batch: Tensor) -> dict[Any, Callable]:
+def _rewrites(batch: Tensor, bfloat16: bool) -> dict[Any, Callable]:
     # A bias that is added on its own is fused into the next kernel; addmm would copy it out first.
     rewrites = {torch.ops.aten.addmm.default: lambda bias, x, weights: x @ weights + bias}
     # Each share has its own copy of the gradients, and a few of those outweigh the activations.
     halved = batch.is_cpu and torch.get_num_threads() == 2 and batch.dim() and len(batch) % 2 == 0
-    return rewrites | (RowShares(len(batch), 2).rewrites() if halved else {})
+    # In bfloat16, the batched products cost more than the shares save.
+    return rewrites | (RowShares(len(batch), 2).rewrites() if halved and not bfloat16 else {})

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.cpu import get_capabilities
 
 from bench import BenchError, keep_freed_memory, note, plain_only, random_state
 from systems.parts.adam import Optimiser
@@ -19,15 +20,22 @@ Prepare = Callable[..., Sequence[Tensor]]
 # Compiling takes 20 s or more and saves about a millisecond a step. The choice goes by the count
 # of steps and not by the clock, so that a run always takes the same numeric path.
 COMPILE_FROM = 20_000
+# Steps times weights. A replayed graph leaves a GPU less to save: 0.1 ms for a lone autoencoder.
+COMPILE_ON_GPU_FROM = 2e11
 PINNED_BYTES = 2**20  # a smaller batch is sent without waiting, so the host can run ahead
 WARM_UP = 3  # plain steps on each shape of batch before it is captured
 
 
-def precision(device: torch.device, mixed: bool) -> str:
+def precision(model: nn.Module, mixed: bool) -> str:
     """The arithmetic that steps are taken in."""
-    if device.type != "cuda" or plain_only():
+    if plain_only():
         return "float32"
-    return "bfloat16" if mixed and torch.cuda.is_bf16_supported(False) else "tf32"
+    if next(model.parameters()).is_cuda:
+        return "bfloat16" if mixed and torch.cuda.is_bf16_supported(False) else "tf32"
+    # Depthwise convolutions gain a fifth on a large batch, and lose as much on a small one.
+    depthwise = any(isinstance(layer, nn.Conv2d) and layer.groups > 1 for layer in model.modules())
+    native = get_capabilities().get("avx512_bf16")
+    return "bfloat16" if mixed and native and not depthwise else "float32"
 
 
 class Step:
@@ -45,9 +53,9 @@ class Step:
     ) -> None:
         self.model, self.loss, self.optimiser, self.prepare = model, loss, optimiser, prepare
         self.device = optimiser.weights.device
-        arithmetic = precision(self.device, mixed_precision)
-        self.bfloat16, self.graphed = arithmetic == "bfloat16", arithmetic != "float32"
-        self.to_compile = usual if _worth_compiling(model, steps) else None
+        self.bfloat16 = precision(model, mixed_precision) == "bfloat16"
+        self.graphed = self.device.type == "cuda" and not plain_only()
+        self.to_compile = usual if _worth_compiling(model, steps, optimiser.weights) else None
         self.compiled: dict[Any, Callable[[Sequence[Tensor]], None]] = {}
         self.graphs: dict[Any, tuple[torch.cuda.CUDAGraph, list[Tensor]]] = {}
         self.seen = Counter[Any]()
@@ -112,10 +120,11 @@ class Step:
                 ) from error
 
 
-def _worth_compiling(model: nn.Module, steps: int) -> bool:
+def _worth_compiling(model: nn.Module, steps: int, weights: Tensor) -> bool:
     """A convolutional network takes minutes to compile, and its step is spent in libraries."""
     convolutional = any(isinstance(layer, nn.Conv2d) for layer in model.modules())
-    return steps >= COMPILE_FROM and not (plain_only() or convolutional)
+    long = steps >= COMPILE_FROM if weights.is_cpu else steps * len(weights) >= COMPILE_ON_GPU_FROM
+    return long and not (plain_only() or convolutional)
 
 
 def shape_of(batch: Sequence[Any]) -> tuple:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bench import BenchError, Checkpoint, plain_only, progress, record_precision
+from bench import BenchError, Checkpoint, note, plain_only, progress, record_precision
 from systems.parts.adam import Adam, Optimiser
 from systems.parts.compiling import Loss
 from systems.parts.stacking import Stack, is_small
@@ -89,7 +89,7 @@ def train(
     """
     if not isinstance(optimiser, Optimiser):
         optimiser = Optimiser(model, optimiser or Adam())
-    record_precision(precision(optimiser.weights.device, mixed_precision))
+    record_precision(precision(model, mixed_precision))
     model.train(not frozen_norms)
     tensors = {"weights": optimiser.weights, **dict(model.named_buffers()), **(state or {})}
     checkpoint = Checkpoint(tensors | optimiser.moments())
@@ -102,6 +102,8 @@ def train(
         loop = Loop(model, loss, optimiser, sampler, start, steps, prepare, mixed_precision)
         if prepare and is_small(model) and not (after_step or plain_only()):
             checkpoint.defer((loop, checkpoint), _train_together)
+        if start:
+            note(f"Resuming {label} from its checkpoint at step {start:,} of {steps:,}.")
         loop.run(label, checkpoint.due, checkpoint.save, after_step)
     model.eval()
 

@@ -56,7 +56,8 @@ def test_training_step(measure, noise, monkeypatch, system, path):
         tensors = [torch.as_tensor(part, device=DEVICE) for part in batch]
         tensors = step.prepare(*tensors) if step.prepare else tensors
         forward = floors.operations(lambda: step.loss(step.model, *tensors))
-        floor = floors.arithmetic(3 * forward, DEVICE)  # the backward pass has twice as many
+        dtype = torch.bfloat16 if step.bfloat16 else torch.float32
+        floor = floors.arithmetic(3 * forward, DEVICE, dtype)  # the backward pass has twice as many
         rounds = {"ae-mse": 300, "mobilenet": 20}.get(system, 10 if on_gpu else 1)
         measure(once, floor, rounds=rounds, warmup_rounds=4 if on_gpu else 1)
         raise Measured

@@ -117,7 +117,9 @@ def test_a_stopped_command_leaves_no_process_and_resumes(start, expected, tmp_pa
     until(lambda: all(map(gone, workers)))
     assert "Traceback" not in command.stderr.read()
     (tmp_path / "hold").unlink()
-    assert start("--jobs", "1").wait() == 0
+    again = start("--jobs", "1")
+    assert again.wait() == 0
+    assert again.stderr.read().count("from its checkpoint at step 39 of 60") == 2
     assert scores_in(tmp_path / "new") == expected
     assert len((tmp_path / "steps").read_text().split()) == 2 * 61  # only step 40 was done twice
 

@@ -46,7 +46,7 @@ def test_graphs_are_used_only_where_they_give_the_plain_result(
         plain = trained(scale)
     replayed, replay = set(), torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda g: (replayed.add(g), replay(g))[1])
-    monkeypatch.setattr(steps, "COMPILE_FROM", compile_from)
+    monkeypatch.setattr(steps, "COMPILE_ON_GPU_FROM", compile_from)
     monkeypatch.setattr(torch, "set_float32_matmul_precision", lambda _: None)  # no TF32 noise
     torch.testing.assert_close(trained(scale), plain, atol=1e-3, rtol=1e-3)
     assert "could not be compiled" not in capsys.readouterr().err

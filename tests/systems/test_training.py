@@ -1,16 +1,19 @@
 import copy
+from itertools import repeat
 
 import pytest
 import torch
 from torch import nn
 
 from bench import BenchError
+from bench.plugin.context import Context, scope
 from bench.running import hardware, work
 from bench.running.plan import Options, plan
 from systems import autoencoder
 from systems.parts import steps
-from systems.parts.adam import Adam, one_cycle
+from systems.parts.adam import Adam, Optimiser, one_cycle
 from systems.parts.convolutions import fast_convolutions, through
+from systems.parts.stacking import Stack
 from systems.parts.training import train
 
 DATA = torch.randn(6, 8, 2, 5, 5, generator=torch.Generator().manual_seed(0))
@@ -93,6 +96,54 @@ def test_the_compiled_step_gives_the_plain_steps_weights(monkeypatch, capsys):
     assert "could not be compiled" not in capsys.readouterr().err
 
 
+@pytest.fixture
+def processor(monkeypatch):
+    """`processor(bfloat16)` stands in for one with or without; torch emulates what is missing."""
+    real = dict(torch.cpu.get_capabilities())
+    return lambda bfloat16: monkeypatch.setattr(
+        steps, "get_capabilities", lambda: real | {"avx512_bf16": bfloat16}
+    )
+
+
+@pytest.mark.parametrize(
+    ("native", "mixed", "groups", "fast", "expected"),
+    [
+        (True, True, 1, "1", "bfloat16"),
+        (False, True, 1, "1", "float32"),
+        (True, False, 1, "1", "float32"),
+        (True, True, 2, "1", "float32"),
+        (True, True, 1, "0", "float32"),
+    ],
+)
+def test_the_arithmetic_is_chosen_and_recorded(
+    processor, monkeypatch, native, mixed, groups, fast, expected
+):
+    processor(native)
+    monkeypatch.setenv("DCASE_BENCH_FAST", fast)
+    model, used = nn.Conv2d(2, 2, 3, groups=groups), []
+    model.register_forward_hook(lambda layer, inputs, out: used.append(out.dtype))
+    with scope(Context(), "test") as ledger:
+        train(model, loss, lambda rng: [[DATA[0]]], 1, mixed_precision=mixed)
+    assert (used, ledger.precisions) == ([getattr(torch, expected)], {expected})
+    assert model.weight.dtype == torch.float32
+
+
+def test_compiled_steps_in_bfloat16_find_the_least_squares_solution(processor, monkeypatch, capsys):
+    processor(True)
+    monkeypatch.setattr(steps, "COMPILE_FROM", 1)
+    monkeypatch.delattr(steps, "gradients")  # so no step can be a plain one
+    torch.manual_seed(0)
+    inputs, targets = torch.randn(32, 4), torch.randn(32, 2)
+    model = nn.Sequential(nn.Linear(4, 2), nn.BatchNorm1d(2))
+    with hardware.threads(2):
+        how = (lambda rng: repeat([inputs, targets]), 400, Adam(0.05, schedule=one_cycle))
+        train(model, lambda m, x, y: (m(x) - y).square().mean(), *how, mixed_precision=True)
+    assert "could not be compiled" not in capsys.readouterr().err
+    design = nn.functional.pad(inputs, (0, 1), value=1)
+    best = design @ torch.linalg.lstsq(design, targets).solution
+    torch.testing.assert_close(model.train()(inputs), best, atol=0.01, rtol=0)
+
+
 def test_training_goes_on_without_a_compiler(monkeypatch, capsys, tmp_path):
     plain = trained(kind=dense)
     torch.compiler.reset()
@@ -112,14 +163,32 @@ def test_recomputing_blocks_changes_neither_gradients_nor_statistics():
     torch.testing.assert_close(recomputed[1].running_var, kept[1].running_var)
 
 
+def test_in_float64_a_stack_takes_exactly_its_members_steps():
+    def pair():
+        models = [dense().double(), dense().double()]
+        nn.init.normal_(models[1][1].weight)
+        return models, [Optimiser(model, Adam()) for model in models]
+
+    (alone, _), (members, optimisers), data = pair(), pair(), DATA.double().view(3, 2, 8, 50)
+    for model, own in zip(alone, data.unbind(1), strict=True):
+        train(model, loss, lambda rng, own=own: ([batch] for batch in own), 3)
+    stack = Stack(members, optimisers, loss)
+    train(stack, Stack.forward, lambda rng: ([batch] for batch in data), 3, stack.optimiser)
+    stack.hand_back()
+    found, expected = ([model.state_dict() for model in some] for some in (members, alone))
+    torch.testing.assert_close(found, expected, atol=1e-12, rtol=0)
+
+
 @pytest.mark.parametrize("compile_from", [1, 10**9])
 def test_networks_trained_together_end_as_they_would_alone(
-    small, tmp_path, monkeypatch, capsys, compile_from
+    small, tmp_path, monkeypatch, capsys, processor, compile_from
 ):
     from bench.data.dataset import Dataset
     from bench.data.editions import get_task
     from bench.plugin.tensor_files import load_tensors
     from bench.running.variants import variants
+
+    processor(bfloat16=False)  # stacks are for GPUs, where the autoencoder does not use it
 
     def networks(together):
         monkeypatch.setenv("DCASE_BENCH_CACHE", str(cache := tmp_path / f"cache-{together}"))
