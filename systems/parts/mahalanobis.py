@@ -12,8 +12,12 @@ PRIOR_FRAMES = 1280  # ten for each band
 
 
 def precision(scatter: Tensor, count: Tensor | int) -> Tensor:
-    """The inverse of `scatter / (count - 1)`; the pseudo-inverse, so silence stays finite."""
-    return torch.linalg.pinv(scatter.double() / max(int(count) - 1, 1), rtol=1e-10, hermitian=True)
+    """The inverse of `scatter / (count - 1)`; the pseudo-inverse, so silence stays finite.
+
+    Rounding gives a singular scatter negative eigenvalues, which would make far things near.
+    """
+    values, vectors = torch.linalg.eigh(scatter.double() / max(int(count) - 1, 1))
+    return vectors * torch.where(values > 1e-10 * values.max(), 1 / values, 0) @ vectors.T
 
 
 def squared_distances(rows: Tensor, precisions: Tensor) -> Tensor:
