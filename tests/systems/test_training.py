@@ -99,9 +99,8 @@ def test_the_compiled_step_gives_the_plain_steps_weights(monkeypatch, capsys):
 @pytest.fixture
 def processor(monkeypatch):
     """`processor(bfloat16)` stands in for one with or without; torch emulates what is missing."""
-    real = dict(torch.cpu.get_capabilities())
     return lambda bfloat16: monkeypatch.setattr(
-        steps, "get_capabilities", lambda: real | {"avx512_bf16": bfloat16}
+        steps, "get_capabilities", lambda: {"avx512_bf16": bfloat16}
     )
 
 
